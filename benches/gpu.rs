@@ -7,14 +7,14 @@
 
 #[path = "../src/bin/zerolane/bench/harness.rs"]
 mod harness;
-#[path = "../src/bin/zerolane/output.rs"]
-mod output;
 #[path = "../src/bin/zerolane/bench/paths.rs"]
 mod paths;
 #[path = "../src/bin/zerolane/pattern.rs"]
 mod pattern;
 #[path = "../src/bin/zerolane/peer.rs"]
 mod peer;
+#[path = "../src/bin/zerolane/times.rs"]
+mod times;
 
 use std::ffi::c_void;
 use std::fs::OpenOptions;
@@ -27,10 +27,10 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 use zerolane::cudarc::driver::{result, sys};
 
 use self::harness::{Consumer, Plan, Producer, SIZES};
-use self::output::Output;
 use self::paths::Path;
 use self::pattern::{Pattern, gpu_stream};
 use self::peer::Peer;
+use zerolane::pipeline::Console;
 
 /// Frames in flight, which is also a subscriber's default depth.
 const SLOTS: u64 = 8;
@@ -176,8 +176,8 @@ fn main() -> Result<()> {
         eprintln!("nothing is timed ({error})");
         return Ok(());
     }
-    let output = Output { json: arguments.json };
-    harness::print_heading(output)?;
+    let console = Console { json: arguments.json };
+    harness::print_heading(console)?;
     for size in SIZES {
         for path in [None, Some(Path::Gpu), Some(Path::GpuSleeping)] {
             let plan = Plan::new(size, peer::private_topic("gpu"), arguments.quick);
@@ -186,7 +186,7 @@ fn main() -> Result<()> {
                 Some(path) => harness::produce(&plan, &mut path.producer(&plan)?, consumer()?)?,
                 None => harness::produce(&plan, &mut DriverLoop::open(&plan, true)?, consumer()?)?,
             };
-            row.print(path.map_or("driver-loop", Path::name), output)?;
+            row.print(path.map_or("driver-loop", Path::name), console)?;
         }
     }
     Ok(())

@@ -23,23 +23,46 @@ with_mps() (
     "$@"
 )
 
-# Timings come first, while nothing else runs.
-step demo ./zerolane demo --device cuda --json
-step bench ./zerolane bench --quick
-step driver-loop ./gpu
+transport() {
+    # Timings come first, while nothing else runs.
+    step demo ./zerolane demo --device cuda --json
+    step bench ./zerolane bench --quick
+    step driver-loop ./gpu
+    step cameras ./cameras --bench
+    step python-bench python3 bindings/python/benches/gpu.py
+    step preprocess-bench python3 bindings/python/benches/preprocess.py
+    if command -v nvidia-cuda-mps-control >/dev/null; then
+        step under-mps with_mps sh -c './gpu --quick && python3 bindings/python/benches/gpu.py'
+    fi
+
+    step python-tests env ZEROLANE_TEST_REQUIRE=gpu,cuda,torch,cupy,cv2,c,nvcc ZEROLANE_TEST_PREFIX="$PWD/prefix" \
+        python3 -m pytest -ra -p no:cacheprovider bindings/python/tests/test_{device,frameworks,preprocess}.py \
+        bindings/python/tests/test_c.py::test_the_cuda_consumer &
+    local python_tests=$!
+    step tests env ZEROLANE_TEST_REQUIRE=gpu ./processes ::gpu --test-threads 3 --skip inference:: --skip pipelines::
+    wait $python_tests || failed+=(python-tests)
+}
+
+io_binding() {
+    ./zerolane pub camera/front --image examples/classify/data/cat.png --count 3 --wait-for 1 &
+    python3 bindings/python/examples/onnx_binding.py examples/classify/data/resnet18.onnx 3 || { kill $! && false; }
+}
+
+inference() {
+    [ ! -e onnxruntime.tar ] || tar -xf onnxruntime.tar -C site
+    # CUDA and cuDNN come with PyTorch, as wheels.
+    local wheels
+    wheels=$(python3 -c 'import glob, site; print(*glob.glob(site.getsitepackages()[0] + "/nvidia/*/lib"), sep=":")')
+    export CUDA_MODULE_LOADING=LAZY LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-$PWD}${wheels:+:$wheels}
+    step pipeline python3 scripts/gpu-inference.py
+    step io-binding io_binding
+    step tests env ZEROLANE_TEST_REQUIRE=gpu,onnx ./processes ::gpu \
+        --skip ordering:: --skip lifetime:: --skip devices:: --skip layout:: --skip exhaustion:: --skip bad_input::
+}
+
 python3 -m zipfile --extract zerolane-*.whl site
 export PYTHONPATH=$PWD/site
-step python-bench python3 bindings/python/benches/gpu.py
-if command -v nvidia-cuda-mps-control >/dev/null; then
-    step under-mps with_mps sh -c './gpu --quick && python3 bindings/python/benches/gpu.py'
-fi
-
-step python-tests env ZEROLANE_TEST_REQUIRE=gpu,cuda,torch,cupy,c,nvcc ZEROLANE_TEST_PREFIX="$PWD/prefix" \
-    python3 -m pytest -ra -p no:cacheprovider bindings/python/tests/test_{device,frameworks}.py \
-    bindings/python/tests/test_c.py::test_the_cuda_consumer &
-python_tests=$!
-step tests env ZEROLANE_TEST_REQUIRE=gpu ./processes ::gpu --test-threads 3
-wait $python_tests || failed+=(python-tests)
+if [ -e scripts/gpu-inference.py ]; then inference; else transport; fi
 
 if [ ${#failed[@]} -gt 0 ]; then
     echo "failed: ${failed[*]}" >&2

@@ -57,6 +57,12 @@ pub enum Error {
     /// The CUDA driver refused a call.
     #[error("{call} failed with {name} ({code})")]
     Cuda { call: &'static str, code: u32, name: String },
+    /// ONNX Runtime is missing, or could not load or run a model.
+    #[error("{0}")]
+    Model(String),
+    /// A stage or a command has been asked to stop.
+    #[error("stopped")]
+    Stopped,
     /// A peer sent something that the protocol does not allow. It was skipped.
     #[error("corrupt message from a peer: {0}")]
     Corrupt(String),

@@ -19,6 +19,11 @@ mod transport;
 
 mod endpoint;
 
+mod perception;
+
+#[cfg(feature = "pipeline")]
+pub mod pipeline;
+
 pub use cuda::{AsStream, DeviceView, DeviceViewMut, IpcHandle, Location, Placement, Share, Stream};
 pub use endpoint::{
     Listener, Loan, Payload, PublishError, Publisher, Reservation, Sample, SlotGuard, Subscriber, Url, Value,
@@ -26,9 +31,11 @@ pub use endpoint::{
 };
 pub use error::{Error, Result};
 pub use message::{
-    AnyMessage, CameraFrame, Container, DType, Element, FrameId, Header, MAX_METADATA, MAX_PAYLOAD, Message,
-    PictureType, PixelFormat, Plane, Quantization, RawData, Resizable, Tensor, Text, printable,
+    AnyMessage, CameraFrame, ColorSpace, Container, DType, Element, FrameId, Header, MAX_METADATA,
+    MAX_PAYLOAD, Message, PictureType, PixelFormat, Plane, Quantization, RawData, Resizable, Tensor, Text,
+    printable,
 };
+pub use perception::*;
 pub use transport::local::receiver::SubscriberStats;
 pub use transport::local::sender::PublisherStats;
 pub use transport::{Qos, Scheme};

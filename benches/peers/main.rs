@@ -9,10 +9,10 @@ mod floor;
 #[cfg(feature = "iceoryx2")]
 mod iceoryx;
 mod lane;
-#[path = "../../src/bin/zerolane/output.rs"]
-mod output;
 #[path = "../../src/bin/zerolane/peer.rs"]
 mod peer;
+#[path = "../../src/bin/zerolane/times.rs"]
+mod times;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -21,8 +21,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::cases::{Case, Side, System, Timings};
-use self::output::{Output, percentile_us};
 use self::peer::Peer;
+use self::times::percentile_us;
+use zerolane::pipeline::Console;
 
 const SIZES: [usize; 4] = [64, 4096, 6_220_800, 100_000_000];
 
@@ -109,7 +110,7 @@ fn main() -> Result<()> {
     if !cfg!(feature = "iceoryx2") {
         eprintln!("add --features full to time iceoryx2 too");
     }
-    let output = Output { json: arguments.json };
+    let console = Console { json: arguments.json };
     for case in Case::ALL.into_iter().filter(|case| case.name().contains(&arguments.filter)) {
         for bytes in SIZES.into_iter().filter(|&bytes| case != Case::Throughput || bytes <= 4096) {
             let rounds = if arguments.quick { 20 } else { 100 };
@@ -125,7 +126,7 @@ fn main() -> Result<()> {
                 let row = json!({
                     "case": name, "system": system, "bytes": bytes, "p50_us": p50, "p99_us": p99, "per_second": per_second,
                 });
-                output.print(&row, || {
+                console.print(&row, || {
                     format!("{name:<14} {system:<9} {bytes:>9} B   p50 {p50:>7.3} µs   p99 {p99:>7.3} µs   {per_second:>10} /s")
                 })?;
             }

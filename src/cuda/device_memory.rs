@@ -20,7 +20,6 @@ const ON_DEVICE: i32 = 1;
 
 named_enum! {
     /// A way of sharing device memory between processes.
-    #[derive(Serialize, Deserialize)]
     pub enum Share: "share" {
         /// A `cudaIpcMemHandle`, which any CUDA program can open. Readers could write.
         Ipc = "ipc",

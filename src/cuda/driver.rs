@@ -115,6 +115,9 @@ entry_points! {
     cuMemcpyHtoDAsync_v2(u64, *const u8, usize, Handle);
     cuMemcpyDtoHAsync_v2(*mut u8, u64, usize, Handle);
     cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);
+    cuModuleLoadData(*mut Handle, *const u8);
+    cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *const c_void, usize);
 }
 
 /// Calls an entry point. One that this driver lacks fails with `NOT_SUPPORTED`.

@@ -120,6 +120,12 @@ impl Stream {
         (!self.whole_context && self.raw != PER_THREAD).then_some(self.raw)
     }
 
+    /// Whether it is one stream that any thread can use.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn is_named(&self) -> bool {
+        self.named().is_some()
+    }
+
     /// Whether it stands for [all streams](Self::whole_context), so that a copy on it is waited for.
     pub fn is_whole_context(&self) -> bool {
         self.whole_context
@@ -183,15 +189,22 @@ impl Stream {
         self.synchronize()
     }
 
-    fn copy(&self, len: usize, queue: impl FnOnce(&Current<'_>) -> Result<(), Failure>) -> Result<()> {
-        // Nothing but waiting orders a copy against streams that we do not know.
+    fn copy(&self, len: usize, work: impl FnOnce(&Current<'_>) -> Result<(), Failure>) -> Result<()> {
+        if len > 0 { self.queue(work) } else { Ok(()) }
+    }
+
+    pub(super) fn queue(&self, work: impl FnOnce(&Current<'_>) -> Result<(), Failure>) -> Result<()> {
+        // Nothing but waiting orders our work against streams that we do not know.
         let settle = || if self.whole_context { self.synchronize() } else { Ok(()) };
-        if len > 0 {
-            settle()?;
-            queue(&self.gpu.enter()?)?;
-            settle()?;
-        }
-        Ok(())
+        settle()?;
+        work(&self.gpu.enter()?)?;
+        settle()
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        (self.gpu, self.raw, self.whole_context) == (other.gpu, other.raw, other.whole_context)
     }
 }
 
@@ -259,8 +272,7 @@ impl Streams {
                 first.gpu, stream.gpu
             )));
         }
-        let same = |known: &Stream| (known.raw, known.whole_context) == (stream.raw, stream.whole_context);
-        if let Some(index) = self.0.iter().position(same) {
+        if let Some(index) = self.0.iter().position(|known| known == stream) {
             return Ok(index);
         }
         if self.0.is_empty() {

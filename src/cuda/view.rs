@@ -78,6 +78,17 @@ impl DeviceView<'_> {
     }
 }
 
+impl DeviceViewMut<'_> {
+    /// Wraps device memory from any allocator, as a target of [`Preprocess::on_device`](crate::Preprocess::on_device).
+    ///
+    /// # Safety
+    ///
+    /// `len` bytes at `address` must be writable by work that is queued on `stream` while the view exists.
+    pub unsafe fn from_raw(address: u64, len: usize, stream: &impl AsStream) -> Result<Self> {
+        Ok(Self(DeviceView::new(address, len, stream.as_stream()?)))
+    }
+}
+
 impl<'a> std::ops::Deref for DeviceViewMut<'a> {
     type Target = DeviceView<'a>;
 

@@ -57,9 +57,19 @@ impl Url {
         &self.address.topic
     }
 
+    /// Whether endpoints on the two find each other, whatever their options.
+    pub fn same_topic(&self, other: &Self) -> bool {
+        self.address == other.address
+    }
+
     /// What happens when a queue is full.
     pub fn qos(&self) -> Qos {
         self.options.qos
+    }
+
+    /// How many samples a subscriber may keep at once.
+    pub fn hold(&self) -> u32 {
+        self.options.hold
     }
 
     /// How long a loan or a reliable publish waits.

@@ -57,10 +57,7 @@ macro_rules! any_message {
             fn decode(type_name: &str, bytes: &[u8], len: usize) -> Result<Self> {
                 match type_name {
                     $($container::NAME => $container::decode(type_name, bytes, len).map(Self::$container),)*
-                    _ => {
-                        let start = &type_name[..type_name.floor_char_boundary(128)];
-                        Ok(Self::Other { type_name: Text::new(start)?, len })
-                    }
+                    _ => Ok(Self::Other { type_name: Text::start_of(type_name), len }),
                 }
             }
 

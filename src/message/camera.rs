@@ -3,7 +3,9 @@
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use super::pixel::PlaneShape;
-use super::{Container, DType, MAX_PAYLOAD, PixelFormat, Resizable, Tensor, named_enum, too_large};
+use super::{
+    ColorSpace, Container, DType, MAX_PAYLOAD, PixelFormat, Resizable, Tensor, named_enum, too_large,
+};
 use crate::error::{Result, invalid};
 
 /// Where one plane lies in the payload.
@@ -19,7 +21,7 @@ pub struct Plane {
 named_enum! {
     /// What a video frame depends on.
     #[derive(Default, NoUninit, CheckedBitPattern)]
-    #[repr(u32)]
+    #[repr(u16)]
     pub enum PictureType: "picture type" {
         #[default]
         Unknown = "unknown",
@@ -40,6 +42,7 @@ pub struct CameraFrame {
     height: u32,
     format: PixelFormat,
     picture_type: PictureType,
+    color: ColorSpace,
     channel: u32,
     frequency: f32,
     compressed_len: usize,
@@ -60,6 +63,7 @@ impl CameraFrame {
             height,
             format,
             picture_type: PictureType::Unknown,
+            color: ColorSpace::Bt601,
             channel: 0,
             frequency: 0.0,
             compressed_len: capacity,
@@ -104,6 +108,11 @@ impl CameraFrame {
         Self { picture_type, ..self }
     }
 
+    /// States how a YUV frame's values map to RGB.
+    pub fn with_color(self, color: ColorSpace) -> Self {
+        Self { color, ..self }
+    }
+
     /// The width in pixels.
     pub fn width(&self) -> u32 {
         self.width
@@ -132,6 +141,11 @@ impl CameraFrame {
     /// What a video frame depends on.
     pub fn picture_type(&self) -> PictureType {
         self.picture_type
+    }
+
+    /// How a YUV frame's values map to RGB; limited-range BT.601 unless set.
+    pub fn color(&self) -> ColorSpace {
+        self.color
     }
 
     /// Where the planes lie. A compressed frame has none.

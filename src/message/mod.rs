@@ -5,6 +5,7 @@
 
 mod any;
 mod camera;
+mod color;
 mod dtype;
 mod header;
 mod named;
@@ -16,6 +17,8 @@ mod view;
 
 pub use any::AnyMessage;
 pub use camera::{CameraFrame, PictureType, Plane};
+pub use color::ColorSpace;
+pub(crate) use color::{Affine, Channel};
 pub use dtype::{DType, Element};
 pub use header::{FrameId, Header};
 pub(crate) use named::named_enum;

@@ -1,6 +1,6 @@
 //! Enums whose variants have a name in URLs, on the command line and in bindings.
 
-/// Declares an enum with `ALL`, `name`, `Display` and a `FromStr` whose error lists the valid names.
+/// Declares an enum with `ALL`, `name`, `Display`, serde and a `FromStr` whose error lists the valid names.
 macro_rules! named_enum {
     (
         $(#[$meta:meta])*
@@ -9,9 +9,9 @@ macro_rules! named_enum {
         }
     ) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         $vis enum $name {
-            $($(#[$variant_meta])* #[doc = concat!("\n\nWritten `", $text, "`.")] $variant,)*
+            $($(#[$variant_meta])* #[doc = concat!("\n\nWritten `", $text, "`.")] #[serde(rename = $text)] $variant,)*
         }
 
         impl $name {

@@ -25,6 +25,12 @@ impl<const N: usize> Text<N> {
         Ok(Self(bytes))
     }
 
+    /// As much of `text` as fits, for a label that only informs.
+    pub(crate) fn start_of(text: &str) -> Self {
+        let text = text.split('\0').next().unwrap_or_default();
+        Self::new(&text[..text.floor_char_boundary(N)]).unwrap_or_default()
+    }
+
     /// The text. Of a peer's bytes, only the valid start is shown.
     pub fn as_str(&self) -> &str {
         let len = self.0.iter().position(|&byte| byte == 0).unwrap_or(N);

@@ -31,6 +31,15 @@ pub(crate) fn random_id() -> Result<u64> {
     Ok(u64::from_ne_bytes(bytes))
 }
 
+/// Has the kernel kill the command when the thread that spawns it ends, however that happens.
+#[cfg(feature = "pipeline")]
+pub(crate) fn end_with_this_thread(command: &mut std::process::Command) {
+    use rustix::process::{Signal, set_parent_process_death_signal};
+    let ask = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: between fork and exec, it makes one system call and does not allocate.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, ask) };
+}
+
 /// How error messages name this process, such as `detector (pid 4121)`.
 pub(crate) fn process_label() -> String {
     let name = std::fs::read_to_string("/proc/self/comm").unwrap_or_default();

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::cuda::Share;
 use crate::message::named_enum;
 
@@ -21,7 +19,6 @@ named_enum! {
 
 named_enum! {
     /// What happens when a subscriber's queue is full.
-    #[derive(Serialize, Deserialize)]
     pub enum Qos: "qos" {
         /// The publisher waits.
         Reliable = "reliable",

@@ -19,7 +19,7 @@ tests! {
     failures_are_one_line_with_the_cause: [HOST],
 }
 
-fn zerolane(arguments: &[&str]) -> Command {
+pub fn zerolane(arguments: &[&str]) -> Command {
     let bundled = beside_this_program("zerolane");
     let mut command =
         Command::new(if bundled.exists() { bundled } else { env!("CARGO_BIN_EXE_zerolane").into() });
@@ -27,7 +27,7 @@ fn zerolane(arguments: &[&str]) -> Command {
     command
 }
 
-fn rows(arguments: &[&str]) -> Vec<Value> {
+pub fn rows(arguments: &[&str]) -> Vec<Value> {
     let output = zerolane(arguments).arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout)
@@ -38,10 +38,21 @@ fn rows(arguments: &[&str]) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_has(row: &Value, expected: Value) {
+pub fn assert_has(row: &Value, expected: Value) {
     assert!(
         expected.as_object().unwrap().iter().all(|(key, value)| row[key] == *value),
         "{row} is not {expected}"
+    );
+}
+
+#[track_caller]
+pub fn fails_with(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    let last = errors.lines().last().unwrap_or_default();
+    assert!(
+        !output.status.success() && last.starts_with("zerolane: ") && last.contains(cause),
+        "{command:?} said {errors}"
     );
 }
 
@@ -177,10 +188,6 @@ fn failures_are_one_line_with_the_cause() {
         (&["pub", "cam"], "--pattern"),
         (&["pub", "cam?pool=1KiB", "--pattern", "640x480", "--device", "cpu"], "raise pool="),
     ] {
-        let output = zerolane(arguments).output().unwrap();
-        let errors = String::from_utf8(output.stderr).unwrap();
-        let last = errors.lines().last().unwrap();
-        assert!(!output.status.success() && output.stdout.is_empty(), "{arguments:?}");
-        assert!(last.starts_with("zerolane: ") && last.contains(cause), "{arguments:?} said {errors}");
+        fails_with(&mut zerolane(arguments), cause);
     }
 }

@@ -47,6 +47,11 @@ pub fn backend() -> String {
     env::var(BACKEND).unwrap()
 }
 
+/// The real ONNX Runtime.
+pub fn onnx_library() -> PathBuf {
+    env::var("FAKE_ORT_LIBRARY").unwrap().into()
+}
+
 pub fn main(groups: &[&'static [Test]]) -> ExitCode {
     if let Ok(offset) = env::var(ROLE) {
         // SAFETY: this same executable measured the distance from `backend` to a `fn()`.
@@ -62,6 +67,7 @@ pub fn main(groups: &[&'static [Test]]) -> ExitCode {
     let at_hand = [
         ("gpu", zerolane::Stream::whole_context(0).is_ok()),
         ("namespaces", unshare.is_ok_and(|status| status.success())),
+        ("onnx", zerolane::Runtime::get().is_ok()),
         ("root", rustix::process::geteuid().is_root()),
     ];
     let lacks = |need: &str| at_hand.contains(&(need, false)) && !required.contains(need);
@@ -79,6 +85,11 @@ fn run_isolated(test: fn(), backend: &str) -> Result<(), Failed> {
     let (scratch, mut log) = (tempfile::tempdir()?, tempfile::tempfile()?);
     let mut command = role_command(&[], test);
     command.env(BACKEND, backend).env("ZEROLANE_DIR", scratch.path().join("run")).current_dir(scratch.path());
+    if let Ok(runtime) = zerolane::Runtime::get() {
+        let library =
+            if FAKE.contains(&backend) { scratch.path().join("libcuda.so") } else { runtime.path().into() };
+        command.env("ORT_DYLIB_PATH", library).env("FAKE_ORT_LIBRARY", runtime.path());
+    }
     if backend == "host" {
         command.env("CUDA_VISIBLE_DEVICES", "");
     } else if backend != "gpu" {

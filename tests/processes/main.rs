@@ -2,19 +2,23 @@
 //!
 //! A test's name ends in its back end: `host`, one of the fake driver's profiles, or `gpu` for a real one.
 //! Those that this machine cannot run are ignored, unless `ZEROLANE_TEST_REQUIRE` lists what they need
-//! (`gpu`, `namespaces`, `root`).
+//! (`gpu`, `namespaces`, `onnx`, `root`).
 
 mod bad_input;
 mod command;
 mod devices;
 mod exhaustion;
 mod harness;
+mod inference;
 mod layout;
 mod lifetime;
+mod models;
 mod ordering;
 #[allow(dead_code, reason = "the command uses all of it")]
 #[path = "../../src/bin/zerolane/pattern.rs"]
 mod pattern;
+mod pipelines;
+mod preprocessing;
 mod rig;
 
 fn main() -> std::process::ExitCode {
@@ -26,5 +30,8 @@ fn main() -> std::process::ExitCode {
         exhaustion::TESTS,
         bad_input::TESTS,
         command::TESTS,
+        preprocessing::TESTS,
+        inference::TESTS,
+        pipelines::TESTS,
     ])
 }

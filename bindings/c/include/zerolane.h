@@ -89,6 +89,8 @@ typedef struct zl_frame {
   float frequency;
   // "I", "P", "B" or "unknown".
   char picture_type[8];
+  // For YUV: "bt601", "bt601_full", "bt709" or "bt709_full".
+  char color[16];
 } zl_frame;
 
 // What a payload is. Start from zl_message_raw, zl_message_tensor or zl_message_frame, and edit the rest.

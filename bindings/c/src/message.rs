@@ -54,6 +54,8 @@ pub struct zl_frame {
     pub frequency: f32,
     /// "I", "P", "B" or "unknown".
     pub picture_type: [c_char; 8],
+    /// For YUV: "bt601", "bt601_full", "bt709" or "bt709_full".
+    pub color: [c_char; 16],
 }
 
 /// What a payload is. Start from zl_message_raw, zl_message_tensor or zl_message_frame, and edit the rest.
@@ -107,7 +109,8 @@ impl zl_message {
                     (frame.width(), frame.height(), field(frame.format().name()));
                 (to.channel, to.frequency, to.plane_count) =
                     (frame.channel(), frame.frequency(), frame.planes().len());
-                to.picture_type = field(frame.picture_type().name());
+                (to.picture_type, to.color) =
+                    (field(frame.picture_type().name()), field(frame.color().name()));
                 for (to, &Plane { offset, pitch }) in to.planes.iter_mut().zip(frame.planes()) {
                     *to = zl_plane { offset, pitch };
                 }
@@ -176,6 +179,7 @@ impl zl_frame {
         Ok((frame.with_planes(&planes[..self.plane_count.min(planes.len())])?)
             .with_channel(self.channel)
             .with_frequency(self.frequency)
+            .with_color(read_field(&self.color, "color")?.parse()?)
             .with_picture_type(read_field(&self.picture_type, "picture_type")?.parse()?))
     }
 }

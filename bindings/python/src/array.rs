@@ -307,6 +307,12 @@ impl Array {
         self.location.to_string()
     }
 
+    /// The payload's host pointer or CUdeviceptr. It is valid until a loan ends or a sample is released.
+    #[getter]
+    fn address(&self, py: Python<'_>) -> PyResult<u64> {
+        self.contents(py)?.0.address(py, None)
+    }
+
     /// The length of the payload in bytes, with any padding.
     #[getter]
     fn nbytes(&self, py: Python<'_>) -> PyResult<usize> {
@@ -398,6 +404,12 @@ impl Array {
     #[getter]
     fn frequency(&self, py: Python<'_>) -> PyResult<f32> {
         self.frame_field(py, CameraFrame::frequency)
+    }
+
+    /// A YUV frame's colour space: "bt601", "bt601_full", "bt709" or "bt709_full".
+    #[getter]
+    fn color(&self, py: Python<'_>) -> PyResult<&'static str> {
+        self.frame_field(py, |frame| frame.color().name())
     }
 
     /// "I", "P", "B" or "unknown".

@@ -11,11 +11,11 @@ pub const SLICE: Duration = Duration::from_millis(100);
 /// `None` means no limit.
 pub fn limit(timeout: Option<&Bound<'_, PyAny>>) -> PyResult<Duration> {
     let number = |timeout: &Bound<'_, PyAny>| {
-        timeout.extract::<f64>().map_err(|_| usage!("a timeout is a number of seconds, not {timeout:?}"))
+        timeout.extract::<f64>().map_err(|_| usage!("a time is a number of seconds, not {timeout:?}"))
     };
     let seconds = timeout.map(number).transpose()?;
     match seconds {
-        Some(seconds) if seconds.is_nan() || seconds < 0.0 => Err(usage!("a timeout cannot be {seconds}")),
+        Some(seconds) if seconds.is_nan() || seconds < 0.0 => Err(usage!("a time cannot be {seconds}")),
         _ => {
             Ok(seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(Duration::MAX))
         }

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::str::FromStr;
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
@@ -50,7 +49,7 @@ impl Type {
 /// Arguments that are looked up by interned name, and no longer once all have been found. With a parameter
 /// for each, the stable ABI would have PyO3 copy and compare every keyword on every call.
 pub struct Fields<'a, 'py> {
-    py: Python<'py>,
+    pub py: Python<'py>,
     positional: Option<&'a Bound<'py, PyTuple>>,
     next: Cell<usize>,
     keywords: Option<&'a Bound<'py, PyDict>>,
@@ -63,13 +62,10 @@ macro_rules! field {
         field!($fields, $name, |value| value.extract().map_err(PyErr::from))
     };
     ($fields:expr, $name:literal, $convert:expr) => {
-        if $fields.unread.get() == 0 {
-            None
-        } else {
-            $fields.keyword(intern!($fields.py, $name), $convert)?
-        }
+        if $fields.is_read() { None } else { $fields.keyword(pyo3::intern!($fields.py, $name), $convert)? }
     };
 }
+pub(crate) use field;
 
 /// Like `field!`, for one that can also be the next positional argument.
 macro_rules! leading {
@@ -92,11 +88,11 @@ fn convert<'py, T>(
     converted.map_err(|cause| usage!("{name}={value:?} cannot be used: {}", cause.value(value.py())))
 }
 
-fn named<T: FromStr<Err = zerolane::Error>>(value: &Bound<'_, PyAny>) -> PyResult<T> {
+pub fn named<T: FromStr<Err = zerolane::Error>>(value: &Bound<'_, PyAny>) -> PyResult<T> {
     value.str()?.to_cow()?.parse().or_raise()
 }
 
-fn number<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>) -> PyResult<T> {
+pub fn number<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>) -> PyResult<T> {
     value.extract().map_err(Into::into)
 }
 
@@ -105,7 +101,7 @@ fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
 }
 
 /// Takes a name, or a dtype of NumPy, CuPy or PyTorch.
-fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
+pub fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
     static NAMES: pyo3::sync::PyOnceLock<Vec<Py<PyString>>> = pyo3::sync::PyOnceLock::new();
     let py = value.py();
     let names = NAMES.get_or_init(py, || {
@@ -178,7 +174,15 @@ impl<'a, 'py> Fields<'a, 'py> {
         all.get_item(self.next.replace(self.next.get() + 1)).ok()
     }
 
-    fn keyword<T>(&self, name: &Bound<'py, PyString>, conversion: Convert<'py, T>) -> PyResult<Option<T>> {
+    pub fn is_read(&self) -> bool {
+        self.unread.get() == 0
+    }
+
+    pub fn keyword<T>(
+        &self,
+        name: &Bound<'py, PyString>,
+        conversion: Convert<'py, T>,
+    ) -> PyResult<Option<T>> {
         let Some(value) = self.keywords.map(|all| all.get_item(name)).transpose()?.flatten() else {
             return Ok(None);
         };
@@ -199,23 +203,31 @@ impl<'a, 'py> Fields<'a, 'py> {
         self.keywords.map_or("[]".into(), |all| all.keys().to_string())
     }
 
+    fn is_spent(&self) -> bool {
+        self.is_read() && self.positional.is_none_or(|all| self.next.get() >= all.len())
+    }
+
     /// Fails if an argument has not been asked for.
     pub fn finish(&self, kind: Type) -> PyResult<()> {
-        if self.unread.get() == 0 && self.next_positional().is_none() {
+        if self.is_spent() {
             return Ok(());
         }
         let own = match kind {
             Type::RawData => "size (only loan)",
             Type::Tensor => "shape, dtype, strides (only loan), name, model_id, layout, scale, zero_point",
             Type::CameraFrame => {
-                "width, height, format, size, planes, row_alignment (the last three only loan), channel, frequency, picture_type"
+                "width, height, format, size, planes, row_alignment (the last three only loan), channel, frequency, color, picture_type"
             }
         };
-        let given = self.given();
-        Err(usage!(
-            "unexpected or repeated arguments {given}; a {} takes {own}, device, stream, frame_id and time_meas",
-            kind.name()
-        ))
+        self.finish_with(&format!("a {} takes {own}, device, stream, frame_id and time_meas", kind.name()))
+    }
+
+    /// The same, with a sentence that says what is taken.
+    pub fn finish_with(&self, valid: &str) -> PyResult<()> {
+        if self.is_spent() {
+            return Ok(());
+        }
+        Err(usage!("unexpected or repeated arguments {}; {valid}", self.given()))
     }
 
     /// The message that `loan` is asked for.
@@ -304,7 +316,7 @@ impl<'a, 'py> Fields<'a, 'py> {
     }
 
     pub fn label_tensor(&self, mut tensor: Tensor) -> PyResult<Tensor> {
-        if self.unread.get() == 0 {
+        if self.is_read() {
             return Ok(tensor);
         }
         for (label, with) in [
@@ -328,6 +340,7 @@ impl<'a, 'py> Fields<'a, 'py> {
     pub fn label_frame(&self, frame: CameraFrame) -> PyResult<CameraFrame> {
         Ok((frame.with_channel(field!(self, "channel").unwrap_or(frame.channel())))
             .with_frequency(field!(self, "frequency").unwrap_or(frame.frequency()))
+            .with_color(field!(self, "color", named).unwrap_or(frame.color()))
             .with_picture_type(field!(self, "picture_type", named).unwrap_or(frame.picture_type())))
     }
 }

@@ -46,6 +46,13 @@ impl Lent {
     }
 }
 
+/// Loans that are never published are device memory that is freed behind a fence.
+fn private_pool() -> PyResult<&'static Publisher<AnyMessage>> {
+    static POOL: OnceLock<zerolane::Result<Publisher<AnyMessage>>> = OnceLock::new();
+    let pool = POOL.get_or_init(|| Publisher::with_type("intra://zerolane/python/copies", "RawData"));
+    pool.as_ref().map_err(|error| Error::new_err(error.to_string()))
+}
+
 impl Memory {
     #[inline(always)]
     pub fn lent(loan: Unsent, location: Location, stream: Option<UserStream>) -> Arc<Self> {
@@ -129,13 +136,21 @@ impl Memory {
 
     /// A private copy, on the same GPU, of the first `len` bytes of a device payload.
     pub fn duplicate(&self, py: Python<'_>, len: usize) -> PyResult<Arc<Self>> {
-        // Loans that are never published are device memory that is freed behind a fence.
-        static COPIES: OnceLock<zerolane::Result<Publisher<AnyMessage>>> = OnceLock::new();
-        let copies = COPIES.get_or_init(|| Publisher::with_type("intra://zerolane/python/copies", "RawData"));
-        let (copies, view) =
-            (copies.as_ref().map_err(|error| Error::new_err(error.to_string()))?, self.view(py, len)?);
+        let (copies, view) = (private_pool()?, self.view(py, len)?);
         let loan = py.detach(|| copies.loan_from(RawData::new(len).into(), view)).or_raise()?;
         Ok(Self::lent(Box::new(Some(loan)), self.location, self.stream.clone()))
+    }
+
+    /// A private buffer of `len` bytes on a GPU.
+    pub fn on_device(
+        py: Python<'_>,
+        ordinal: usize,
+        named: Option<UserStream>,
+        len: usize,
+    ) -> PyResult<Arc<Self>> {
+        let (pool, stream) = (private_pool()?, fenced(named.as_ref(), ordinal)?);
+        let loan = py.detach(|| pool.loan_on(&stream, RawData::new(len).into())).or_raise()?;
+        Ok(Self::lent(Box::new(Some(loan)), Location::Cuda(ordinal), named))
     }
 
     fn view(&self, py: Python<'_>, len: usize) -> PyResult<DeviceView<'_>> {

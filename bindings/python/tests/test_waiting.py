@@ -190,3 +190,16 @@ def test_a_reader_that_ignores_the_flag_faults_and_its_slot_comes_back(pair, url
     vandal.communicate(timeout=LONG)
     assert vandal.returncode == -signal.SIGSEGV and sub.recv().numpy()[0] == 255
     eventually(lambda: pub.held == 0)
+
+
+def test_topics_are_matched_by_capture_time(url):
+    with zl.Matcher([url + "/left", url + "/right"], 0.002) as rig:
+        left, right = zl.Publisher(url + "/left", zl.RawData), zl.Publisher(url + "/right", zl.Tensor)
+        for ms in (10, 20, 30):
+            left.publish(bytes([ms]), time_meas=ms * 1_000_000)
+        right.publish(np.ones(2), time_meas=21_000_000)
+        a, b = next(iter(rig))
+        assert (bytes(a), b.shape, rig.unmatched, rig.copies) == (b"\x14", (2,), 1, 0)
+        with pytest.raises(TimeoutError):
+            rig.recv(0.01)
+    assert list(rig) == []

@@ -9,9 +9,9 @@
 array([1., 1.], dtype=float32)
 """
 
-from ._endpoints import Listener, Publisher, Subscriber
+from ._endpoints import Listener, Matcher, Publisher, Subscriber
 from ._errors import BackpressureError, ClosedError, Error, ExportError, UsageError
-from ._native import Array, Header, Loan, Sample
+from ._native import Array, Header, Loan, Preprocess, Sample
 from ._native import __version__ as __version__
 from ._types import CameraFrame, HostArray, RawData, Tensor
 
@@ -26,6 +26,8 @@ __all__ = [
     "HostArray",
     "Listener",
     "Loan",
+    "Matcher",
+    "Preprocess",
     "Publisher",
     "RawData",
     "Sample",

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import inspect
 import os
 import sys
 import threading
 import time
 import weakref
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Iterator, TypeVar
 
 from . import _native
 from ._errors import ClosedError, Error, UsageError
@@ -99,6 +100,18 @@ class Subscriber(_native.Subscriber, _Closing):
     def listen(self, callback: Callable[[_native.Sample], object], *, stream: Any = None) -> Listener:
         """Calls callback with each message, on a thread of its own, until this or the listener is closed."""
         return Listener(self, callback, stream)
+
+
+class Matcher(_native.Matcher, _Closing):
+    """Receives one sample from each URL, whose time_meas lie within tolerance seconds. 0 matches exactly.
+
+    Iterating over it receives until it is closed.
+    """
+
+    def __iter__(self) -> Iterator[tuple[_native.Sample, ...]]:
+        with contextlib.suppress(ClosedError):
+            while True:
+                yield self.recv()
 
 
 class Listener(_Closing):

@@ -4,7 +4,7 @@ from typing import Any
 import numpy.typing as npt
 from typing_extensions import Self, disjoint_base, final
 
-__all__ = ["Array", "Header", "Loan", "Publisher", "Sample", "Subscriber", "__version__"]
+__all__ = ["Array", "Header", "Loan", "Matcher", "Preprocess", "Publisher", "Sample", "Subscriber", "__version__"]
 __version__: str
 
 @final
@@ -45,6 +45,8 @@ class Array:
     @property
     def device(self) -> str: ...
     @property
+    def address(self) -> int: ...
+    @property
     def nbytes(self) -> int: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -74,6 +76,8 @@ class Array:
     def channel(self) -> int: ...
     @property
     def frequency(self) -> float: ...
+    @property
+    def color(self) -> str: ...
     @property
     def picture_type(self) -> str: ...
 
@@ -122,6 +126,7 @@ class Publisher:
         format: str = ...,
         channel: int = ...,
         frequency: float = ...,
+        color: str = ...,
         picture_type: str = ...,
         device: Any = ...,
         stream: Any = ...,
@@ -142,6 +147,7 @@ class Publisher:
         format: str = ...,
         channel: int = ...,
         frequency: float = ...,
+        color: str = ...,
         picture_type: str = ...,
         device: Any = ...,
         stream: Any = ...,
@@ -191,3 +197,49 @@ class Subscriber:
     def publishers(self) -> int: ...
     @property
     def held(self) -> int: ...
+
+@disjoint_base
+class Matcher:
+    def __new__(cls, urls: Sequence[str], tolerance: float) -> Self: ...
+    def recv(self, timeout: float | None = None, *, stream: Any = None) -> tuple[Sample, ...]: ...
+    def close(self) -> None: ...
+    @property
+    def unmatched(self) -> int: ...
+    @property
+    def lost(self) -> int: ...
+    @property
+    def copies(self) -> int: ...
+
+@final
+class Preprocess:
+    def __new__(
+        cls,
+        width: int,
+        height: int,
+        *,
+        crop: Sequence[int] = ...,
+        fit: str = ...,
+        pad: int = ...,
+        channels: str = ...,
+        layout: str = ...,
+        dtype: Any = ...,
+        mean: float | Sequence[float] = ...,
+        std: float | Sequence[float] = ...,
+        color: str = ...,
+    ) -> Self: ...
+    def __call__(
+        self,
+        frame: Any,
+        out: Any = None,
+        index: int = 0,
+        *,
+        format: str = ...,
+        width: int = ...,
+        height: int = ...,
+        color: str = ...,
+        stream: Any = ...,
+    ) -> Any: ...
+    def shape(self, batch: int = 1) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    def to_frame(self, x: float, y: float, width: int, height: int) -> tuple[float, float]: ...

@@ -4,17 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use zerolane::pipeline::{Device, Picture, Size, interrupt};
 use zerolane::{CameraFrame, Location, Publisher, Subscriber};
 
-use crate::images::{Picture, Size};
-use crate::interrupt;
-use crate::output::{Output, percentile_us, unix_ns};
-use crate::pattern::Pattern;
+use crate::pattern::{Pattern, gpu_stream};
 use crate::peer::{self, Peer};
-use crate::publish::Device;
+use crate::times::{percentile_us, unix_ns};
+use zerolane::pipeline::Console;
 
 /// Slow enough that latency is not time spent in a queue.
 const PERIOD: Duration = Duration::from_millis(5);
@@ -27,8 +26,8 @@ pub struct Arguments {
     /// How many frames to send.
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u64).range(1..))]
     frames: u64,
-    /// Where the frames lie.
-    #[arg(long, value_enum, default_value_t)]
+    /// Where the frames lie: auto, cpu or cuda.
+    #[arg(long, default_value_t)]
     device: Device,
     /// Be the consumer of this URL.
     #[arg(long, hide = true)]
@@ -46,10 +45,14 @@ struct Verdict {
     p99_us: f64,
 }
 
-pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
+pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     let picture =
         arguments.image.as_deref().map_or_else(|| Ok(Picture::pattern(Size(1920, 1080))), Picture::load)?;
-    let stream = arguments.device.stream()?;
+    let stream = match arguments.device {
+        Device::Cpu => None,
+        Device::Cuda => Some(gpu_stream(0).context("--device cuda cannot be used; try --device cpu")?),
+        Device::Auto => gpu_stream(0).inspect_err(|error| eprintln!("using the CPU ({error})")).ok(),
+    };
     let (frame, len) = (picture.frame, picture.bytes.len());
     let pattern = Pattern::new(picture.bytes, stream.clone())?;
     if let Some(url) = &arguments.consume {
@@ -69,7 +72,7 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     camera.wait_for_subscribers(1, Duration::from_secs(10))?;
 
     let (start, mut sent) = (Instant::now(), 0);
-    while sent < arguments.frames && interrupt::sleep_until(start + PERIOD.mul_f64(sent as f64)) {
+    while sent < arguments.frames && interrupt::sleep_until(start + PERIOD.mul_f64(sent as f64)).is_ok() {
         let mut loan = camera.loan_on(&stream, frame)?;
         pattern.draw(&mut loan, sent)?;
         loan.publish()?;
@@ -87,7 +90,7 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
         "device": device, "share": share, "frames": frames, "bytes": len, "wrong": wrong, "lost": lost,
         "copies": copies, "p50_us": p50_us, "p99_us": p99_us,
     });
-    output.print(&row, || {
+    console.print(&row, || {
         let path = share.map_or("shared memory".into(), |share| format!("device memory, shared by {share}"));
         format!(
             "path     {device}: {path}\n\

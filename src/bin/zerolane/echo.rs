@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use zerolane::pipeline::interrupt;
 use zerolane::{AnyMessage, DType, Error, Sample, Scheme, Subscriber, Tensor, Url, printable};
 
-use crate::output::{Output, unix_ns};
-use crate::{images, interrupt};
+use crate::images;
+use crate::times::unix_ns;
+use zerolane::pipeline::Console;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,12 +27,12 @@ pub struct Arguments {
     save: Option<PathBuf>,
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     plain.or_else(|| humantime::parse_duration(text).ok()).context("expected a time such as 1.5 or 200ms")
 }
 
-pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
+pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     let url = Url::with_defaults(&arguments.url, "qos=sensor&depth=16")?;
     ensure!(url.scheme() != Scheme::Intra, "intra:// stays within one process; use shm://");
     if let Some(directory) = &arguments.save {
@@ -41,7 +43,7 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     if subscriber.stats()?.publishers == 0 {
         eprintln!("waiting for a publisher of {}", url.topic());
     }
-    let outcome = print_messages(&mut subscriber, arguments, output);
+    let outcome = print_messages(&mut subscriber, arguments, console);
     let lost = subscriber.stats()?.lost;
     if lost > 0 {
         eprintln!("{lost} messages were lost; add ?qos=reliable to make publishers wait");
@@ -52,7 +54,7 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
 fn print_messages(
     subscriber: &mut Subscriber<AnyMessage>,
     arguments: &Arguments,
-    output: Output,
+    console: Console,
 ) -> Result<()> {
     let mut printed = 0;
     while arguments.count.is_none_or(|count| printed < count) {
@@ -63,16 +65,14 @@ fn print_messages(
                 eprintln!("{error}");
                 continue;
             }
-            Ok(None) => break,
-            Ok(Some(sample)) => sample,
-            Err(error) => return Err(error.into()),
+            received => received?,
         };
         let mut row = describe(&sample);
         row["lost"] = subscriber.stats()?.lost.into();
         if let Some(directory) = &arguments.save {
             row["saved"] = save(&sample, directory)?.to_string_lossy().into();
         }
-        output.print(&row, || as_text(&row))?;
+        console.print(&row, || as_text(&row))?;
         printed += 1;
     }
     Ok(())
@@ -91,6 +91,7 @@ fn describe(sample: &Sample<AnyMessage>) -> Value {
             "width": frame.width(), "height": frame.height(), "format": frame.format().name(),
             "planes": frame.planes().iter().map(|plane| json!({"offset": plane.offset, "pitch": plane.pitch})).collect::<Vec<_>>(),
             "channel": frame.channel(), "frequency": frame.frequency(),
+            "color": frame.format().is_yuv().then(|| frame.color().name()),
             "picture_type": frame.format().is_compressed().then(|| frame.picture_type().name()),
         }),
         AnyMessage::Tensor(tensor) => json!({

@@ -4,16 +4,18 @@ mod bench;
 mod demo;
 mod echo;
 mod images;
-mod interrupt;
-mod output;
+mod infer;
 mod pattern;
 mod peer;
 mod publish;
+mod times;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+use zerolane::pipeline::{Console, Launcher, exit_code, interrupt};
 use zerolane::printable;
 
 /// GPU-aware zero-copy transport for robots.
@@ -40,6 +42,17 @@ enum Command {
     Echo(echo::Arguments),
     /// Compare the GPU path, the round trip through the host and the CPU path on this machine.
     Bench(bench::Arguments),
+    /// Run an ONNX model on the frames or tensors of a topic.
+    Infer(infer::Arguments),
+    /// Run the stages of a pipeline file.
+    Launch {
+        /// The pipeline.
+        #[arg(value_name = "FILE.toml")]
+        file: PathBuf,
+        /// Share the GPU through a private MPS daemon. One process's fault can then end the others.
+        #[arg(long)]
+        mps: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -64,19 +77,14 @@ fn main() -> ExitCode {
         .without_time()
         .with_target(false)
         .init();
-    let output = output::Output { json };
+    let console = Console { json };
     let outcome = interrupt::install().and_then(|()| match command {
-        Command::Demo(arguments) => demo::run(&arguments, output),
-        Command::Pub(arguments) => publish::run(&arguments, output),
-        Command::Echo(arguments) => echo::run(&arguments, output),
-        Command::Bench(arguments) => bench::run(&arguments, output),
+        Command::Demo(arguments) => demo::run(&arguments, console),
+        Command::Pub(arguments) => publish::run(arguments, console),
+        Command::Echo(arguments) => echo::run(&arguments, console),
+        Command::Bench(arguments) => bench::run(&arguments, console),
+        Command::Infer(arguments) => infer::run(arguments, console),
+        Command::Launch { file, mps } => Launcher::default().run(&file, mps, console),
     });
-    match outcome {
-        // Ctrl-C also reaches our other process, whose end may be what failed here.
-        Err(error) if !interrupt::requested() && !error.is::<output::ReaderLeft>() => {
-            eprintln!("zerolane: {}", printable(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    exit_code("zerolane", outcome)
 }

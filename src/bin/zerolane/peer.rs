@@ -49,7 +49,7 @@ impl Drop for Peer {
 
 /// The peer's side of [`Peer::answer`].
 pub fn tell(answer: &impl serde::Serialize) -> Result<()> {
-    crate::output::print_line(&serde_json::to_string(answer)?)
+    zerolane::pipeline::Console { json: true }.print(&serde_json::to_value(answer)?, String::new)
 }
 
 /// Makes the peer's process end when its parent has, or has dropped it.
@@ -64,5 +64,5 @@ pub fn end_with_parent() {
 
 /// A topic that no other run uses.
 pub fn private_topic(purpose: &str) -> String {
-    format!("zerolane/{purpose}/{}-{}", std::process::id(), crate::output::unix_ns())
+    format!("zerolane/{purpose}/{}-{}", std::process::id(), crate::times::unix_ns())
 }

@@ -22,7 +22,7 @@ pub struct Machine {
     pub profile: Profile,
     pub delay: Duration,
     pid: u32,
-    contexts: Vec<Context>,
+    pub contexts: Vec<Context>,
 }
 
 pub struct Context {

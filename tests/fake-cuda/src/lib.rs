@@ -28,6 +28,7 @@ macro_rules! api {
 mod context;
 mod kernels;
 mod memory;
+mod onnx;
 mod stream;
 
 use std::sync::atomic::{AtomicU64, Ordering};

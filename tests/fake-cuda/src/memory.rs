@@ -101,6 +101,13 @@ pub fn reach(context: &Context, address: u64, len: u64, write: bool) -> Status<S
     Ok(Span { start: (region.bytes + offset as usize) as *mut u8, _region: region })
 }
 
+/// Where the CPU finds device memory, for as long as that is mapped.
+pub fn host_alias(address: u64, len: usize) -> Option<*mut std::ffi::c_void> {
+    let region =
+        region_at(address).filter(|region| address - region.address + len as u64 <= region.len as u64)?;
+    Some((region.bytes + (address - region.address) as usize) as _)
+}
+
 /// Makes `file` reachable at `at`, or else at new addresses.
 fn map(file: &File, at: Option<u64>, gpu: u8, access: u32, origin: Origin) -> Status<u64> {
     count_setup();

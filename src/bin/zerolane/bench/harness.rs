@@ -9,9 +9,10 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::output::{Output, percentile_us, unix_ns};
 use crate::pattern::Pattern;
 use crate::peer::{self, Peer};
+use crate::times::{percentile_us, unix_ns};
+use zerolane::pipeline::Console;
 
 pub const SIZES: [(&str, u32, u32); 3] = [("720p", 1280, 720), ("1080p", 1920, 1080), ("4k", 3840, 2160)];
 const WARM_UP: u64 = 20;
@@ -111,24 +112,24 @@ pub fn consume<C: Consumer>(plan: &Plan, connect: impl FnOnce() -> Result<C>) ->
     peer::tell(&(consumer.pattern().wrong()?, consumer.copies()?))
 }
 
-pub fn print_heading(output: Output) -> Result<()> {
-    if output.json {
+pub fn print_heading(console: Console) -> Result<()> {
+    if console.json {
         return Ok(());
     }
-    output.print(&json!({}), || {
+    console.print(&json!({}), || {
         "case   system                   bytes     p50 µs     p99 µs   frames/s  publish µs  copies".into()
     })
 }
 
 impl Row<'_> {
-    pub fn print(&self, system: &str, output: Output) -> Result<()> {
+    pub fn print(&self, system: &str, console: Console) -> Result<()> {
         let Self { plan, p50_us, p99_us, per_second, publish_us, copies_per_frame } = *self;
         let (case, bytes) = (&plan.case, plan.bytes());
         let row = json!({
             "case": case, "system": system, "bytes": bytes, "p50_us": p50_us, "p99_us": p99_us,
             "per_second": per_second, "publish_us": publish_us, "copies_per_frame": copies_per_frame,
         });
-        output.print(&row, || {
+        console.print(&row, || {
             format!(
                 "{case:<6} {system:<20} {bytes:>9} {p50_us:>10.1} {p99_us:>10.1} {per_second:>10} {publish_us:>11.2} {copies_per_frame:>7}"
             )

@@ -4,13 +4,13 @@ mod harness;
 mod paths;
 
 use anyhow::Result;
+use zerolane::pipeline::interrupt;
 
 use self::harness::{Plan, SIZES};
 use self::paths::Path;
-use crate::interrupt;
-use crate::output::Output;
 use crate::pattern::gpu_stream;
 use crate::peer::{self, Peer};
+use zerolane::pipeline::Console;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +22,7 @@ pub struct Arguments {
     consume: Option<String>,
 }
 
-pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
+pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     if let Some(run) = &arguments.consume {
         let (path, plan): (Path, Plan) = serde_json::from_str(run)?;
         return harness::consume(&plan, || path.consumer(&plan));
@@ -34,13 +34,13 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
             &[Path::Cpu]
         }
     };
-    harness::print_heading(output)?;
+    harness::print_heading(console)?;
     for size in SIZES {
         for path in paths.iter().take_while(|_| !interrupt::requested()) {
             let plan = Plan::new(size, peer::private_topic("bench"), arguments.quick);
             let mut producer = path.producer(&plan)?;
             let consumer = Peer::start(["bench", "--consume", &serde_json::to_string(&(path, &plan))?])?;
-            harness::produce(&plan, &mut producer, consumer)?.print(path.name(), output)?;
+            harness::produce(&plan, &mut producer, consumer)?.print(path.name(), console)?;
         }
     }
     Ok(())

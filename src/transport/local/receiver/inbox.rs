@@ -27,6 +27,8 @@ pub struct SubscriberStats {
     pub copies: u64,
     /// Publishers connected now.
     pub publishers: usize,
+    /// Messages that wait to be received, including those whose GPU work has not ended.
+    pub queued: usize,
     /// Samples that are kept, or whose GPU work has not ended.
     pub held: usize,
 }
@@ -104,6 +106,8 @@ impl<T: Message> Inbox<T> {
             skipped: queues().map(|queue| queue.ring().skipped()).fold(self.skipped, u64::saturating_add),
             copies: self.ledger.copies(),
             publishers: self.publishers(),
+            queued: queues().map(|queue| queue.queued().count()).sum::<usize>()
+                + usize::from(self.uploading.is_some()),
             held: self.held() as usize,
         }
     }

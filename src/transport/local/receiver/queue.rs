@@ -214,7 +214,7 @@ impl<T: Message> Queue<T> {
         self.serials.retain(|&serial| wanted(serial));
     }
 
-    fn queued(&self) -> impl Iterator<Item = Peeked> {
+    pub fn queued(&self) -> impl Iterator<Item = Peeked> {
         let (ring, head) = (self.ring(), self.ring().head());
         (0..ring.entries.len() as u64).map_while(move |ahead| ring.peek_at(head.wrapping_add(ahead)))
     }

@@ -1,0 +1,69 @@
+//! The CPU time that the transport takes for four 1080p cameras at 30 Hz, whose frames another process matches by
+//! time. Nothing draws or reads pixels, so all of both processes' time counts. It uses a GPU if there is one.
+
+#[allow(dead_code, reason = "the command uses all of it")]
+#[path = "../src/bin/zerolane/peer.rs"]
+mod peer;
+#[allow(dead_code, reason = "the command uses all of it")]
+#[path = "../src/bin/zerolane/times.rs"]
+mod times;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use zerolane::{CameraFrame, Matcher, PixelFormat, Publisher, Stream, Subscriber};
+
+use self::peer::Peer;
+use self::times::cpu_time;
+
+const WARM_UP: u32 = 15;
+const PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 30);
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().collect();
+    let urls = |topic: String| (0..4).map(move |index| format!("{topic}/{index}?qos=sensor&depth=4"));
+    let stream = Stream::new(0).ok();
+    if let [_, role, topic, sets] = arguments.as_slice()
+        && role == "consume"
+    {
+        peer::end_with_parent();
+        let subscribers =
+            urls(topic.clone()).map(Subscriber::<CameraFrame>::new).collect::<Result<Vec<_>, _>>()?;
+        let (mut rig, mut start) = (Matcher::new(subscribers, Duration::ZERO)?, Duration::ZERO);
+        peer::tell(&())?;
+        for set in 0..WARM_UP + sets.parse::<u32>()? {
+            start = if set == WARM_UP { cpu_time() } else { start };
+            for frame in rig.recv_timeout(Duration::from_secs(20))? {
+                stream.as_ref().map(|stream| frame.device(stream)).transpose()?;
+            }
+        }
+        return peer::tell(&(cpu_time() - start));
+    }
+
+    // `cargo test` runs it too, without `--bench`.
+    let sets = if arguments.iter().any(|argument| argument == "--bench") { 300 } else { 3 };
+    let topic = peer::private_topic("cameras");
+    let cameras = urls(topic.clone()).map(Publisher::new).collect::<Result<Vec<_>, _>>()?;
+    let mut consumer = Peer::start(["consume", &topic, &sets.to_string()])?;
+    consumer.answer::<()>()?;
+    let (mut due, mut start) = (Instant::now(), Duration::ZERO);
+    for set in 0..WARM_UP + sets {
+        start = if set == WARM_UP { cpu_time() } else { start };
+        for camera in &cameras {
+            // Spread over the period, so that each frame wakes both processes.
+            due = due.max(Instant::now()) + PERIOD / 4;
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            let mut frame = camera.loan_on(&stream, CameraFrame::new(1920, 1080, PixelFormat::Nv12))?;
+            frame.set_time_meas(i64::from(set));
+            frame.publish()?;
+        }
+    }
+    let percent = |time: Duration| 100.0 * time.div_duration_f64(PERIOD * sets);
+    let (ours, theirs) = (percent(cpu_time() - start), percent(consumer.answer()?));
+    let memory = if stream.is_some() { "device" } else { "host" };
+    println!(
+        "{memory} memory: publishers {ours:.3}% of a core, matcher {theirs:.3}%, together {:.3}%",
+        ours + theirs
+    );
+    Ok(())
+}
