@@ -45,4 +45,5 @@ pub use {cudarc, half, ndarray};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/gpu.md")]
+#[cfg_attr(feature = "onnx", doc = include_str!("../docs/inference.md"))]
 struct Manual;

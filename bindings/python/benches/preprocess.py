@@ -73,9 +73,14 @@ def on_gpu(torch: Any, width: int, height: int, *size: int) -> None:
     stream, preprocess = torch.cuda.Stream(), zl.Preprocess(size[0], size[1], mean=MEAN, std=STD)
     with torch.cuda.stream(stream), torch.inference_mode():
         pixels = torch.from_numpy(noise("nv12", width, height)).cuda()
-        to_rgb = torch.tensor([[1.164384, 0, 1.596027], [1.164384, -0.391762, -0.812968], [1.164384, 2.017232, 0]]).cuda()
+        to_rgb = torch.tensor(
+            [[1.164384, 0, 1.596027], [1.164384, -0.391762, -0.812968], [1.164384, 2.017232, 0]]
+        ).cuda()
         bias = (to_rgb @ torch.tensor([-16.0, -128, -128]).cuda())[:, None]
-        mean, scale = (255 * torch.tensor(MEAN)).view(3, 1, 1).cuda(), (1 / 255 / torch.tensor(STD)).view(3, 1, 1).cuda()
+        mean, scale = (
+            (255 * torch.tensor(MEAN)).view(3, 1, 1).cuda(),
+            (1 / 255 / torch.tensor(STD)).view(3, 1, 1).cuda(),
+        )
 
         def pytorch() -> Any:
             chroma = pixels[height:].view(height // 2, 1, width // 2, 1, 2).permute(4, 0, 1, 2, 3)
@@ -105,7 +110,7 @@ def main() -> None:
 
         for format, *sizes in CASES if torch.cuda.is_available() else []:
             if format == "nv12":
-                on_gpu(torch, *map(int, sizes))  # type: ignore[call-overload]
+                on_gpu(torch, *map(int, sizes))
 
 
 if __name__ == "__main__":
