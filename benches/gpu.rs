@@ -148,7 +148,7 @@ impl Producer for DriverLoop {
 }
 
 impl Consumer for DriverLoop {
-    fn receive(&mut self, number: u64) -> Result<()> {
+    fn receive(&mut self, number: u64, _may_sleep: bool) -> Result<()> {
         self.await_count(0, number as i64);
         // SAFETY: as in `send`.
         unsafe { self.pattern.check_at(self.slot(number), number) }?;

@@ -24,7 +24,7 @@ mod perception;
 #[cfg(feature = "pipeline")]
 pub mod pipeline;
 
-pub use cuda::{AsStream, DeviceView, DeviceViewMut, IpcHandle, Location, Placement, Share, Stream};
+pub use cuda::{AsStream, DeviceView, DeviceViewMut, GpuInfo, IpcHandle, Location, Placement, Share, Stream};
 pub use endpoint::{
     Listener, Loan, Payload, PublishError, Publisher, Reservation, Sample, SlotGuard, Subscriber, Url, Value,
     WaitKey, WaitSet, Waiter,
@@ -37,7 +37,9 @@ pub use message::{
 };
 pub use perception::*;
 pub use transport::local::receiver::SubscriberStats;
+pub use transport::local::report::{Activity, EndpointReport, Holder, PublisherReport, SubscriberReport};
 pub use transport::local::sender::PublisherStats;
+pub use transport::local::watcher::{Survey, Watcher};
 pub use transport::{Qos, Scheme};
 pub use {cudarc, half, ndarray};
 

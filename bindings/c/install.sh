@@ -6,7 +6,7 @@ prefix=$(realpath -m "${1:?usage: install.sh PREFIX}")
 cd "$(dirname "$0")"
 
 cargo build --release --locked -p zerolane-c
-built=$(cargo metadata --no-deps --format-version 1 | grep -Po '"target_directory":"\K[^"]+')/release
+built=$(cargo metadata --no-deps --format-version 1 | grep -Po '"target_directory":"\K[^"]+')/${CARGO_BUILD_TARGET:-}/release
 version=$(cargo pkgid -p zerolane-c | grep -Po '[^@#]+$')
 
 install -D -m 644 -t "$prefix/include" include/zerolane.h include/zerolane.hpp

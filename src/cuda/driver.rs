@@ -70,6 +70,9 @@ macro_rules! entry_points {
 entry_points! {
     cuInit(c_uint);
     cuGetErrorName(u32, *mut *const c_char);
+    cuDriverGetVersion(*mut c_int);
+    cuDeviceGetName(*mut u8, c_int, c_int);
+    cuDeviceTotalMem_v2(*mut usize, c_int);
     cuDeviceGetCount(*mut c_int);
     cuDeviceGet(*mut c_int, c_int);
     cuDeviceGetUuid_v2(*mut [u8; 16], c_int);

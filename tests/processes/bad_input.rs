@@ -25,6 +25,7 @@ tests! {
     no_driver_is_an_error: [HOST],
     a_long_directory_works_and_a_bad_one_is_named: [HOST],
     another_user_connects_only_where_that_is_meant: [HOST] + "root",
+    a_root_container_and_a_user_share_a_directory_on_purpose: [ALL] + "root" + "namespaces",
 }
 
 /// The words of this process's first channel.
@@ -288,4 +289,48 @@ fn another_user_connects_only_where_that_is_meant() {
         let line = Peer::start(count_publishers).line();
         assert!(line.contains(outcome), "mode {mode:o} gave {line}");
     }
+}
+
+fn a_root_container_and_a_user_share_a_directory_on_purpose() {
+    const USER: u32 = 60_000;
+    /// The driver is loaded first, since the fake lies where only root can read.
+    fn become_user(id: u32) -> Rig {
+        let rig = Rig::new();
+        // SAFETY: they take no pointers but a null one with a length of 0. Unlike rustix's, they reach all threads.
+        assert_eq!(
+            unsafe { [libc::setgroups(0, std::ptr::null()), libc::setgid(id), libc::setuid(id)] },
+            [0; 3]
+        );
+        rig
+    }
+    fn there_and_back(mut rig: Rig, ours: &str, theirs: &str) {
+        let (camera, mut frames) =
+            (zerolane::Publisher::new(ours).unwrap(), Subscriber::new(theirs).unwrap());
+        camera.wait_for_subscribers(1, LONG).unwrap();
+        (0..3).for_each(|number| rig.send(&camera, number));
+        rig.expect(&mut frames, 0..3);
+        println!("copies {}", frames.stats().unwrap().copies);
+        await_parent();
+    }
+    std::fs::set_permissions(".", PermissionsExt::from_mode(0o755)).unwrap();
+    std::fs::create_dir("run").unwrap();
+    std::os::unix::fs::chown("run", Some(USER), Some(USER)).unwrap();
+    std::fs::set_permissions("run", PermissionsExt::from_mode(0o700)).unwrap();
+    let container = |role| Peer::from(&mut role_command(&["unshare", "-npif", "--kill-child"], role));
+    container(|| assert_fails(Subscriber::<RawData>::new("test"), &["belongs to user 60000", "chmod 2770"]))
+        .join();
+
+    std::fs::set_permissions("run", PermissionsExt::from_mode(0o2770)).unwrap();
+    // The fake's ipc goes through /proc, which one user cannot read of another.
+    let mut root = container(|| there_and_back(Rig::new(), "out?share=pinned", "in"));
+    let mut user = Peer::start(|| there_and_back(become_user(USER), "in?share=pinned", "out"));
+    root.expect("copies 0");
+    user.expect("copies 0");
+    Peer::start(|| {
+        become_user(USER + 1);
+        assert_fails(Subscriber::<RawData>::new("out"), &["Permission denied"]);
+    })
+    .join();
+    root.join();
+    user.join();
 }

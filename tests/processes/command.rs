@@ -149,12 +149,21 @@ fn echo_shows_and_saves_tensors() {
 }
 
 fn bench_compares_the_paths() {
-    let rows = rows(&["bench", "--quick"]);
-    assert_eq!(rows.len(), if backend() == "host" { 3 } else { 12 });
+    let rows = rows(&["bench", "--quick", "--report", "report.html"]);
+    assert_eq!(rows.len(), if backend() == "host" { 4 } else { 16 });
+    let page = std::fs::read_to_string("report.html").unwrap();
+    assert_eq!((page.matches("<svg").count(), page.matches("<circle").count()), (3, 3 * rows.len()));
+    assert_eq!(
+        (page.contains("fake GPU"), page.contains("Not timed")),
+        (backend() != "host", backend() == "host")
+    );
+    assert!(!page.contains("http") && !page.contains("src="));
     for row in rows {
         assert_eq!(row["copies_per_frame"], if row["system"] == "gpu-host-round-trip" { 2.0 } else { 0.0 });
         assert!(
-            ["bytes", "p50_us", "p99_us", "per_second"].iter().all(|key| row[key].as_f64().unwrap() > 0.0),
+            ["bytes", "p50_us", "p99_us", "per_second", "cpu_us_per_frame"]
+                .iter()
+                .all(|key| row[key].as_f64().unwrap() > 0.0),
             "{row}"
         );
     }
@@ -186,6 +195,7 @@ fn failures_are_one_line_with_the_cause() {
         (&["pub", "cam", "--pattern", "8x8", "--device", "cuda"], "no GPU"),
         (&["pub", "cam", "--pattern", "8by8"], "such as 1920x1080"),
         (&["pub", "cam"], "--pattern"),
+        (&["bench", "--report", "missing/report.html"], "cannot write"),
         (&["pub", "cam?pool=1KiB", "--pattern", "640x480", "--device", "cpu"], "raise pool="),
     ] {
         fails_with(&mut zerolane(arguments), cause);

@@ -141,7 +141,9 @@ pub fn beside_this_program(name: &str) -> PathBuf {
 
 /// The command that runs `role` in this program, behind `wrapper` if that is not empty.
 pub fn role_command(wrapper: &[&str], role: fn()) -> Command {
-    let mut words = wrapper.iter().map(PathBuf::from).chain([env::current_exe().unwrap()]);
+    let emulator = env::var("ZEROLANE_TEST_EMULATOR").unwrap_or_default();
+    let words = wrapper.iter().copied().chain(emulator.split_whitespace());
+    let mut words = words.map(PathBuf::from).chain([env::current_exe().unwrap()]);
     let mut command = Command::new(words.next().unwrap());
     command.args(words).env(ROLE, (role as usize as isize - backend as *const () as isize).to_string());
     command

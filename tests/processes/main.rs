@@ -20,6 +20,7 @@ mod pattern;
 mod pipelines;
 mod preprocessing;
 mod rig;
+mod watching;
 
 fn main() -> std::process::ExitCode {
     harness::main(&[
@@ -33,5 +34,6 @@ fn main() -> std::process::ExitCode {
         preprocessing::TESTS,
         inference::TESTS,
         pipelines::TESTS,
+        watching::TESTS,
     ])
 }

@@ -4,12 +4,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use zerolane::cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg, sys};
-use zerolane::cudarc::nvrtc::Ptx;
+use zerolane::cudarc::driver::{CudaStream, sys};
 use zerolane::{Loan, Message, Publisher, RawData, Sample, Subscriber};
 
 use crate::harness::{LONG, backend, eventually};
-use crate::pattern::{PTX, Pattern, gpu_stream};
+use crate::pattern::{Pattern, gpu_stream};
 
 /// One slot of exactly this size fills a slab, on the host and on a device.
 pub const FRAME: usize = 2 << 20;
@@ -41,7 +40,6 @@ pub fn all_slots_come_back<T: Message>(publisher: &Publisher<T>) {
 pub struct Rig {
     pub pattern: Pattern,
     pub stream: Option<Arc<CudaStream>>,
-    delay: Option<CudaFunction>,
     len: usize,
 }
 
@@ -60,9 +58,7 @@ impl Rig {
 
     pub fn on(gpu: Option<usize>, len: usize) -> Self {
         let stream = gpu.map(|ordinal| gpu_stream(ordinal).unwrap());
-        let module = stream.as_ref().map(|stream| stream.context().load_module(Ptx::from_src(PTX)).unwrap());
-        let delay = module.map(|module| module.load_function("pattern_delay").unwrap());
-        Self { pattern: Pattern::new(Pattern::noise(len), stream.clone()).unwrap(), stream, delay, len }
+        Self { pattern: Pattern::new(Pattern::noise(len), stream.clone()).unwrap(), stream, len }
     }
 
     pub fn gpu(&self) -> &Arc<CudaStream> {
@@ -71,11 +67,7 @@ impl Rig {
 
     /// Queues a kernel that takes this long. On the host it does nothing.
     pub fn delay(&self, milliseconds: u64) {
-        if let Some((stream, kernel)) = self.stream.as_ref().zip(self.delay.as_ref()) {
-            let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
-            // SAFETY: that is its one parameter, and it touches no memory.
-            unsafe { stream.launch_builder(kernel).arg(&(milliseconds * 1_000_000)).launch(one) }.unwrap();
-        }
+        self.pattern.delay(std::time::Duration::from_millis(milliseconds)).unwrap();
     }
 
     pub fn is_busy(&self) -> bool {

@@ -20,16 +20,11 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     count: Option<u64>,
     /// Fail if no message comes for this long.
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = crate::times::seconds)]
     timeout: Option<Duration>,
     /// Save frames as PNG, tensors as .npy and anything else as .bin. No file is overwritten.
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
-}
-
-pub fn seconds(text: &str) -> Result<Duration> {
-    let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    plain.or_else(|| humantime::parse_duration(text).ok()).context("expected a time such as 1.5 or 200ms")
 }
 
 pub fn run(arguments: &Arguments, console: Console) -> Result<()> {

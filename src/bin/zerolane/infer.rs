@@ -40,7 +40,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
     /// How far the capture times of several topics may differ, such as 10ms.
-    #[arg(long, value_name = "TIME", value_parser = crate::echo::seconds)]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::seconds)]
     tolerance: Option<Duration>,
     /// The size to bring frames to [default: the model's]
     #[arg(long, value_name = "WxH")]

@@ -2,13 +2,16 @@
 
 mod bench;
 mod demo;
+mod doctor;
 mod echo;
+mod exchange;
 mod images;
 mod infer;
 mod pattern;
 mod peer;
 mod publish;
 mod times;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -44,6 +47,15 @@ enum Command {
     Bench(bench::Arguments),
     /// Run an ONNX model on the frames or tensors of a topic.
     Infer(infer::Arguments),
+    /// Show the topics on this machine, with their processes, rates and pools.
+    List(watch::Arguments),
+    /// The same, again and again.
+    Monitor(watch::Arguments),
+    /// Test what this machine can do, and say how to fix what it cannot.
+    Doctor,
+    /// Be the second process of `demo` or `doctor`.
+    #[command(hide = true)]
+    Consume(exchange::Exchange),
     /// Run the stages of a pipeline file.
     Launch {
         /// The pipeline.
@@ -79,11 +91,15 @@ fn main() -> ExitCode {
         .init();
     let console = Console { json };
     let outcome = interrupt::install().and_then(|()| match command {
-        Command::Demo(arguments) => demo::run(&arguments, console),
+        Command::Demo(arguments) => demo::run(arguments, console),
         Command::Pub(arguments) => publish::run(arguments, console),
         Command::Echo(arguments) => echo::run(&arguments, console),
         Command::Bench(arguments) => bench::run(&arguments, console),
         Command::Infer(arguments) => infer::run(arguments, console),
+        Command::List(arguments) => watch::list(&arguments, console),
+        Command::Monitor(arguments) => watch::monitor(&arguments, console),
+        Command::Doctor => doctor::run(console),
+        Command::Consume(exchange) => exchange.consume(),
         Command::Launch { file, mps } => Launcher::default().run(&file, mps, console),
     });
     exit_code("zerolane", outcome)

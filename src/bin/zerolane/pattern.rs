@@ -27,6 +27,7 @@ struct OnGpu {
     wrong: CudaSlice<u32>,
     draw: CudaFunction,
     check: CudaFunction,
+    delay: CudaFunction,
 }
 
 /// A new cudarc stream on that GPU. Unlike cudarc's own calls, this does not panic without a driver.
@@ -47,7 +48,7 @@ impl Pattern {
                 (module.load_function("pattern_draw")?, module.load_function("pattern_check")?);
             let (picture, wrong) = (stream.clone_htod(&picture)?, stream.clone_htod(&[0_u32])?);
             stream.synchronize()?;
-            Ok(OnGpu { stream, picture, wrong, draw, check })
+            Ok(OnGpu { stream, picture, wrong, draw, check, delay: module.load_function("pattern_delay")? })
         });
         Ok(Self { gpu: gpu.transpose()?, picture, wrong_on_host: 0 })
     }
@@ -88,6 +89,16 @@ impl Pattern {
             }
         };
         self.wrong_on_host += u64::from(!right);
+        Ok(())
+    }
+
+    /// Queues a kernel that takes this long. On the host it does nothing.
+    pub fn delay(&self, time: std::time::Duration) -> Result<()> {
+        if let Some(gpu) = &self.gpu {
+            let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+            // SAFETY: that is its one parameter, and it touches no memory.
+            unsafe { gpu.stream.launch_builder(&gpu.delay).arg(&(time.as_nanos() as u64)).launch(one) }?;
+        }
         Ok(())
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use anyhow::{Context, Result};
+
 /// The clock of message headers.
 pub fn unix_ns() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO).as_nanos() as i64
@@ -15,7 +17,12 @@ pub fn percentile_us(nanoseconds: &mut [i64], percent: usize) -> f64 {
 }
 
 /// The time that all threads of this process have run.
-#[allow(dead_code)]
 pub fn cpu_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// Reads a time from the command line.
+pub fn seconds(text: &str) -> Result<Duration> {
+    let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    plain.or_else(|| humantime::parse_duration(text).ok()).context("expected a time such as 1.5 or 200ms")
 }

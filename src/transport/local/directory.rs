@@ -21,7 +21,7 @@ const SUFFIX: &str = ".zl";
 /// A socket that is bound but may not listen yet, which looks the same as a dead one.
 const UNBORN_SUFFIX: &str = ".zl-new";
 
-/// Where the owner of a socket leaves its hello, for peers that come while it is stopped.
+/// Where the owner of a socket says who it is, for peers and watchers that come while it is stopped.
 fn card_of(socket: &Path) -> PathBuf {
     socket.with_extension("hello")
 }
@@ -95,17 +95,17 @@ impl Directory {
     }
 
     /// Listens under `name`, which is never used again. Returns the socket and its path.
-    pub fn listen(&self, name: &str, card: Option<&[u8]>) -> Result<(Socket, PathBuf)> {
+    pub fn listen(&self, name: &str, card: &[u8]) -> Result<(Socket, PathBuf)> {
         let unborn = format!("{name}{UNBORN_SUFFIX}");
         let socket =
             self.at(unborn.as_ref(), Socket::listen).map_err(|cause| self.error("listen in", cause))?;
         let (unborn, path) = (self.path.join(unborn), self.path.join(format!("{name}{SUFFIX}")));
         let permissions = || Permissions::from_mode(if self.shared { 0o660 } else { 0o600 });
-        let leave_card = |card| {
+        let leave_card = || {
             let mut file = fs::File::create_new(card_of(&path))?;
             file.set_permissions(permissions()).and_then(|()| file.write_all(card))
         };
-        (card.map_or(Ok(()), leave_card))
+        leave_card()
             .and_then(|()| fs::set_permissions(&unborn, permissions()))
             .and_then(|()| fs::rename(&unborn, &path))
             .inspect_err(|_| remove(&unborn))
@@ -113,24 +113,36 @@ impl Directory {
         Ok((socket, path))
     }
 
-    /// Connects to each live socket whose name starts with `prefix`.
-    pub fn dial(&self, prefix: &str, mut connected: impl FnMut(Socket, PathBuf) -> Result<()>) -> Result<()> {
-        for entry in self.entries()? {
-            let name = entry.file_name();
-            if !name.to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(SUFFIX)) {
-                continue;
+    /// The sockets whose names start with `prefix`.
+    pub fn sockets(&self, prefix: &str) -> Result<Vec<PathBuf>> {
+        let wanted = |name: &str| name.starts_with(prefix) && name.ends_with(SUFFIX);
+        Ok(self
+            .entries()?
+            .filter(|entry| entry.file_name().to_str().is_some_and(wanted))
+            .map(|entry| entry.path())
+            .collect())
+    }
+
+    /// Connects to one of them, if it is alive and ours to talk to. A dead one is removed.
+    pub fn connect(&self, path: &Path) -> Result<Option<Socket>> {
+        match self.at(path.file_name().unwrap_or_default(), Socket::connect) {
+            Ok(socket) => return Ok(self.admits(&socket).then_some(socket)),
+            Err(Errno::NOENT) => {}
+            Err(Errno::CONNREFUSED) => remove(path),
+            Err(cause @ (Errno::ACCESS | Errno::AGAIN)) => {
+                tracing::warn!("cannot connect to {path:?}: {cause}")
             }
-            match self.at(&name, Socket::connect) {
-                Ok(socket) if self.admits(&socket) => connected(socket, entry.path())?,
-                Ok(_) | Err(Errno::NOENT) => {}
-                Err(Errno::CONNREFUSED) => remove(&entry.path()),
-                Err(cause @ (Errno::ACCESS | Errno::AGAIN)) => {
-                    tracing::warn!("cannot connect to {:?}: {cause}", entry.path());
-                }
-                Err(cause) => return Err(self.error("connect to a peer in", cause)),
-            }
+            Err(cause) => return Err(self.error("connect to a peer in", cause)),
         }
-        Ok(())
+        Ok(None)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
     }
 
     pub fn admits(&self, socket: &Socket) -> bool {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rustix::io::Errno;
 
 use super::directory::{self, Directory};
+use super::notice::Notice;
 use crate::error::{Error, OsContext, Result};
 use crate::os::fork::PerProcess;
 use crate::os::lock;
@@ -19,10 +20,8 @@ pub(super) trait Endpoint: Send + Sync {
     /// `dialled` is the peer's place in the directory, if it was we who called.
     fn attach(self: Arc<Self>, socket: Socket, dialled: Option<PathBuf>) -> Result<()>;
 
-    /// The packet that a peer can go by while this process is stopped.
-    fn card(&self) -> Option<Vec<u8>> {
-        None
-    }
+    /// The notice that a peer can go by while this process is stopped.
+    fn card(&self) -> Notice;
 
     /// A peer could not be connected.
     fn report(&self, error: Error);
@@ -60,7 +59,7 @@ impl Presence {
         let (ours, theirs) = if role == Role::Publisher { ("pub", "sub") } else { ("sub", "pub") };
         let (directory, key) = (Directory::open()?, topic_key(address));
         let (socket, path) =
-            directory.listen(&format!("{key:016x}.{ours}.{id:016x}"), endpoint.card().as_deref())?;
+            directory.listen(&format!("{key:016x}.{ours}.{id:016x}"), &endpoint.card().encode())?;
         let listener = Arc::new(Watched::new(socket));
         let presence = Self::Directory { path, _listener: listener.clone() };
         let held = (Arc::downgrade(&listener), Arc::downgrade(&endpoint), directory.clone());
@@ -69,9 +68,12 @@ impl Presence {
                 accept_all(&listener, &endpoint, &held.2);
             }
         })?;
-        directory.dial(&format!("{key:016x}.{theirs}."), |socket, path| {
-            endpoint.clone().attach(socket, Some(path))
-        })?;
+        for path in directory.sockets(&format!("{key:016x}.{theirs}."))? {
+            directory
+                .connect(&path)?
+                .map(|socket| endpoint.clone().attach(socket, Some(path)))
+                .transpose()?;
+        }
         Ok(presence)
     }
 

@@ -9,8 +9,10 @@ mod link;
 mod notice;
 mod probe;
 pub(crate) mod receiver;
+pub(crate) mod report;
 mod ring;
 pub(crate) mod sender;
+pub(crate) mod watcher;
 
 // The ring takes its atomics from here, so that the loom test can give it others.
 use std::sync::atomic;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::report::{Activity, EndpointReport, SubscriberReport};
 use crate::cuda::{DeviceMemory, Method, Share, Uuid};
 use crate::error::{Error, Result};
 use crate::transport::Qos;
@@ -43,6 +44,11 @@ pub(super) enum Notice {
     Slab(SlabNotice),
     Retire(u32),
     Bye,
+
+    /// From a watcher, instead of any handshake.
+    Inquire,
+    /// The answer, and a publisher's card.
+    Report(Box<EndpointReport>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +67,13 @@ pub(super) struct Hello {
     pub host_only: bool,
     pub may_copy: bool,
     pub share: Option<Share>,
+}
+
+impl Hello {
+    pub fn report(&self, report: Option<SubscriberReport>) -> EndpointReport {
+        let Self { id, domain, topic, type_name, label: process, qos, .. } = self.clone();
+        EndpointReport { id, domain, topic, type_name, process, qos, activity: Activity::Subscriber(report) }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

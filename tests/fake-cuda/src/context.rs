@@ -142,6 +142,10 @@ api! {
     }
     fn cuGetErrorName(code: u32, name: *mut *const c_char) { *name = error_name(code)?.as_ptr(); }
     fn cuGetErrorString(code: u32, name: *mut *const c_char) { *name = error_name(code)?.as_ptr(); }
+    fn cuDriverGetVersion(version: *mut i32) {
+        *version = if machine()?.profile == Profile::JetPack5 { 11_040 } else { 12_060 };
+    }
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, ordinal: i32) { *bytes = device(ordinal).map(|_| crate::memory::CAPACITY)?; }
     fn cuDeviceGetCount(count: *mut i32) { *count = machine()?.contexts.len() as i32; }
     fn cuDeviceGet(found: *mut i32, ordinal: i32) { *found = device(ordinal)?.ordinal; }
     fn cuDeviceGetUuid_v2(uuid: *mut [u8; 16], ordinal: i32) { *uuid = [0xA0 + device(ordinal)?.gpu; 16]; }

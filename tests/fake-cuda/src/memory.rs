@@ -12,7 +12,7 @@ use crate::stream::Stream;
 use crate::*;
 
 const GRANULE: usize = 2 << 20;
-const CAPACITY: usize = 8 << 30;
+pub const CAPACITY: usize = 8 << 30;
 const READ: u32 = 1;
 const READ_WRITE: u32 = 3;
 

@@ -11,16 +11,24 @@ use crate::pattern::{Pattern, gpu_stream};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Path {
-    /// Kernels draw and check, and the frame stays in device memory. The reader polls, as in all but the next.
     Gpu,
     GpuSleeping,
-    /// Kernels draw and check, and the frame is downloaded to pinned shared memory and uploaded again.
     HostRoundTrip,
-    /// The CPU draws and checks, in shared memory.
     Cpu,
 }
 
 impl Path {
+    pub const ALL: [Self; 4] = [Self::Gpu, Self::GpuSleeping, Self::HostRoundTrip, Self::Cpu];
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Gpu => "kernels draw and check, and the frame stays in device memory.",
+            Self::GpuSleeping => "the same, with a reader that sleeps instead of polling.",
+            Self::HostRoundTrip => "the frame is downloaded to pinned shared memory, and uploaded again.",
+            Self::Cpu => "the CPU draws and checks, in shared memory.",
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Gpu => "gpu-zero-copy",
@@ -78,10 +86,13 @@ struct Checker {
 }
 
 impl Consumer for Checker {
-    fn receive(&mut self, number: u64) -> Result<()> {
+    fn receive(&mut self, number: u64, may_sleep: bool) -> Result<()> {
         loop {
-            let frame =
-                if self.sleeps { Some(self.subscriber.recv()?) } else { self.subscriber.try_recv()? };
+            let frame = if self.sleeps || may_sleep {
+                Some(self.subscriber.recv()?)
+            } else {
+                self.subscriber.try_recv()?
+            };
             if let Some(frame) = frame {
                 return self.pattern.check(&frame, number);
             }

@@ -39,13 +39,23 @@ pub(super) struct Feed<T> {
     pub deadline: Instant,
     /// Whether a notice waits for descriptors to spare.
     pub stalled: bool,
+    /// Whether the peer has turned out to want only a report.
+    pub is_watcher: bool,
     same_process: bool,
 }
 
 impl<T: Message> Feed<T> {
     pub fn new(link: Arc<Link>) -> Self {
         let deadline = deadline_after(SILENT_PEER);
-        Self { link, phase: Phase::Connecting, queue: None, deadline, stalled: false, same_process: false }
+        Self {
+            link,
+            phase: Phase::Connecting,
+            queue: None,
+            deadline,
+            stalled: false,
+            is_watcher: false,
+            same_process: false,
+        }
     }
 
     /// Acts on the notices that have come. An error is worth telling the user.
@@ -113,6 +123,7 @@ impl<T: Message> Feed<T> {
                 queue.retain_imports(|known| known != serial);
                 self.link.send(Notice::Retired);
             }
+            (Notice::Inquire, None) => self.is_watcher = true,
             (Notice::Bye, _) => self.phase = Phase::Ending,
             _ => return Err(Error::Corrupt("a publisher sent a notice out of turn".into())),
         }

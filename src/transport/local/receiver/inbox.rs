@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::feed::{Feed, Phase};
+use super::gauge::Gauge;
 use super::ledger::Ledger;
 use super::queue::{Front, Queue, Received};
 use crate::cuda::{Location, Stream, fence};
@@ -13,7 +14,7 @@ use crate::transport::local::ring::wake_fence;
 use crate::transport::{Pace, Wanted};
 
 /// A subscriber's counters.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct SubscriberStats {
     /// Messages received.
@@ -52,6 +53,7 @@ pub(super) struct Inbox<T> {
     pub peer_error: Option<Error>,
     /// Claims that were made, whether or not they have been returned.
     taken: u64,
+    pub gauge: Gauge,
     pace: Option<Pace>,
     /// The stream for `device=cuda`.
     upload_stream: Option<Stream>,
@@ -78,6 +80,7 @@ impl<T: Message> Inbox<T> {
             closed: false,
             peer_error: None,
             taken: 0,
+            gauge: Gauge::new(),
             upload_stream,
             uploading: None,
             deferred: None,
@@ -230,6 +233,9 @@ impl<T: Message> Inbox<T> {
             let Some(queue) = &mut self.feeds[index].queue else { continue };
             if let Some(taken) = queue.take(position)? {
                 self.taken += 1;
+                if self.taken >= self.gauge.due {
+                    self.gauge.time(self.taken, taken.descriptor.time_pub);
+                }
                 if let Some(pace) = &mut self.pace {
                     pace.take(taken.descriptor.time_pub);
                 }

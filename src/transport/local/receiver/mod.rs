@@ -4,6 +4,7 @@
 
 mod claim;
 mod feed;
+mod gauge;
 mod import;
 mod inbox;
 mod ledger;
@@ -25,6 +26,7 @@ use self::ledger::Ledger;
 use super::discovery::{Endpoint, Presence, Role};
 use super::link::Link;
 use super::notice::{Hello, Notice};
+use super::report::SubscriberReport;
 use super::{deadline_after, handoff, wait_until};
 use crate::cuda::fence;
 use crate::error::{Error, Result};
@@ -156,6 +158,13 @@ impl<T: Message> Core<T> {
         let Some(feed) = inbox.feeds.iter_mut().find(|feed| Arc::ptr_eq(&feed.link, link)) else { return };
         let before = (feed.phase, feed.queue.is_some());
         let heard = feed.hear(&inbox.ledger);
+        if feed.is_watcher {
+            inbox.remove_feeds(|feed| Arc::ptr_eq(&feed.link, link));
+            let report = SubscriberReport { stats: inbox.stats(), latencies: inbox.gauge.read() };
+            drop(guard);
+            self.changed.notify_all();
+            return link.send(Notice::Report(Box::new(self.hello.report(Some(report)))));
+        }
         // A new ring is not armed yet, and an ended one may have entries that can now be discarded.
         let news = before != (feed.phase, feed.queue.is_some()) || heard.is_err();
         heard.unwrap_or_else(|error| inbox.report(error));
@@ -181,8 +190,8 @@ impl<T: Message> Endpoint for Core<T> {
         Ok(())
     }
 
-    fn card(&self) -> Option<Vec<u8>> {
-        Some(Notice::Hello(self.hello.clone()).encode())
+    fn card(&self) -> Notice {
+        Notice::Hello(self.hello.clone())
     }
 
     fn report(&self, error: Error) {

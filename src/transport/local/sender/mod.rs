@@ -9,11 +9,12 @@ mod outlet;
 mod peers;
 mod publish;
 mod slots;
+mod status;
 
 pub(crate) use lease::{Keeper, Lease};
 pub(crate) use publish::Stamp;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -43,11 +44,13 @@ const CLOSE_FENCES: Duration = Duration::from_secs(5);
 const CLOSE_MAPPING: Duration = Duration::from_secs(2);
 
 /// A publisher's counters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct PublisherStats {
     /// Messages published.
     pub published: u64,
+    /// The bytes of their payloads.
+    pub bytes: u64,
     /// Subscribers connected now.
     pub subscribers: usize,
     /// Messages evicted from `sensor` queues, summed over subscribers.
@@ -88,6 +91,7 @@ struct State {
     outlets: Vec<Outlet>,
     flight: Flight,
     next_seq: u64,
+    bytes: u64,
     frame_id: FrameId,
     /// The last message's, and how often they have changed.
     notes: Notes,
@@ -127,6 +131,7 @@ impl Sender {
             outlets: Vec::new(),
             flight: Flight::new()?,
             next_seq: 0,
+            bytes: 0,
             frame_id: FrameId::default(),
             notes: Notes::zeroed(),
             version: 1,
@@ -195,18 +200,7 @@ impl Sender {
     }
 
     pub fn stats(&self) -> PublisherStats {
-        let mut state = self.core.lock();
-        state.collect();
-        PublisherStats {
-            published: state.next_seq,
-            subscribers: state.subscribers(),
-            dropped: state.dropped,
-            copies: state.host_copies + self.core.copies.load(Ordering::Relaxed),
-            pool_bytes: state.pool.committed(),
-            slots: state.pool.slots(),
-            free_slots: state.pool.free_slots(),
-            share: state.sharing.last().and_then(|(_, method)| method.map(Method::share)),
-        }
+        self.core.stats(&mut self.core.lock())
     }
 
     /// Waits, for a bounded time, until what was published can be read without us.

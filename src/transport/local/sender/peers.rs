@@ -39,6 +39,10 @@ impl Endpoint for Core {
         Ok(())
     }
 
+    fn card(&self) -> Notice {
+        self.describe(None)
+    }
+
     fn report(&self, error: Error) {
         self.lock().report(error);
         self.changed.notify_all();
@@ -48,7 +52,7 @@ impl Endpoint for Core {
 impl Core {
     fn hear(self: &Arc<Self>, link: &Arc<Link>) {
         let mut state = self.lock();
-        let mut heard = 0;
+        let (mut heard, mut report) = (0, None);
         let keep = loop {
             let outlet = state.outlet_of(link);
             if outlet.is_none() && !state.greeting.iter().any(|known| Arc::ptr_eq(&known.link, link)) {
@@ -83,6 +87,10 @@ impl Core {
                 (Incoming::Notice(Notice::Hello(_), fds), Some(index)) => {
                     check_rope(fds).map(|rope| state.outlets[index].tie(rope)).map(|()| true)
                 }
+                (Incoming::Notice(Notice::Inquire, _), None) => {
+                    report = Some(self.activity(&mut state));
+                    Ok(false)
+                }
                 (Incoming::Notice(notice, _), Some(index)) => {
                     self.obey(&mut state, index, notice).map(|()| true)
                 }
@@ -100,6 +108,7 @@ impl Core {
         handoff::discard(state.litter.drain(..));
         drop(state);
         self.changed.notify_all();
+        report.into_iter().for_each(|report| link.send(self.describe(Some(report))));
     }
 
     /// Connects the subscribers that have not answered, by the hellos that they left in the directory. They are

@@ -238,6 +238,7 @@ impl State {
 
         // The message is on its way. What follows prepares for the next one, while the reader works.
         self.next_seq += 1;
+        self.bytes = self.bytes.wrapping_add(stamp.len as u64);
         self.loans -= 1;
         self.pool.release(message.slot);
         self.litter.extend(parcel);

@@ -163,7 +163,7 @@ impl Core {
             }
             if !in_time {
                 return Err(match backlog < max_backlog {
-                    true => Error::PoolFull { topic: self.address.topic.clone(), holders: state.holders() },
+                    true => Error::PoolFull { topic: self.address.topic.clone(), holders: state.occupancy() },
                     false => self.gpu_behind(backlog, patience),
                 });
             }
@@ -246,37 +246,5 @@ impl State {
         let Some((index, _)) = evictable().find(|&(_, slot)| frees(slot)) else { return false };
         self.dropped += u64::from(self.outlets[index].evict(&mut self.pool, &mut self.litter));
         true
-    }
-
-    /// Says who holds the slots, and for how long.
-    fn holders(&self) -> String {
-        let now = unix_ns();
-        let mut parts = Vec::new();
-        for outlet in &self.outlets {
-            let (queued, kept) = (outlet.producer.queued(), outlet.producer.claimed());
-            if let Some(oldest) = queued.iter().chain(kept).map(|sent| sent.token.since).min() {
-                let seconds = now.saturating_sub(oldest) as f64 / 1e9;
-                parts.push(format!(
-                    "{} keeps {} and has {} queued, the oldest for {seconds:.1} s",
-                    outlet.label,
-                    kept.len(),
-                    queued.len()
-                ));
-            }
-        }
-        let ours = [
-            (self.loans, "on loan"),
-            (self.flight.backlog(self.next_seq), "waiting for the GPU"),
-            (usize::from(self.latch.is_some()), "latched"),
-        ];
-        parts.extend(
-            ours.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")),
-        );
-        let (slots, bytes) = (self.pool.slots(), ByteSize(self.pool.committed() as u64));
-        format!(
-            "{} of {slots} slots ({bytes}) are held ({})",
-            slots - self.pool.free_slots(),
-            parts.join("; ")
-        )
     }
 }
