@@ -297,10 +297,8 @@ fn a_root_container_and_a_user_share_a_directory_on_purpose() {
     fn become_user(id: u32) -> Rig {
         let rig = Rig::new();
         // SAFETY: they take no pointers but a null one with a length of 0. Unlike rustix's, they reach all threads.
-        assert_eq!(
-            unsafe { [libc::setgroups(0, std::ptr::null()), libc::setgid(id), libc::setuid(id)] },
-            [0; 3]
-        );
+        let outcomes = unsafe { [libc::setgroups(0, std::ptr::null()), libc::setgid(id), libc::setuid(id)] };
+        assert_eq!(outcomes, [0; 3]);
         rig
     }
     fn there_and_back(mut rig: Rig, ours: &str, theirs: &str) {

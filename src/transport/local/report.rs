@@ -76,6 +76,7 @@ pub struct Holder {
 pub struct SubscriberReport {
     /// As from [`Subscriber::stats`](crate::Subscriber::stats).
     pub stats: SubscriberStats,
-    /// Nanoseconds from publish to receive, for up to 512 messages that are spread over the time since the last survey.
+    /// Nanoseconds from publish to receive, for the last 512 messages that were timed. That starts with
+    /// a survey, takes about 500 a second at most, and ends a minute after the last survey.
     pub latencies: Vec<i64>,
 }

@@ -16,11 +16,18 @@ const MPS_CONTROL: &str = "nvidia-cuda-mps-control";
 pub fn check(list: &mut Checklist, reachable: bool) -> Result<bool> {
     let gpus = GpuInfo::all();
     let Some(first) = gpus.as_ref().ok().and_then(|gpus| gpus.first()) else {
+        let is_broken = matches!(gpus, Err(zerolane::Error::Cuda { .. }));
         let cause = gpus.map_or_else(|error| error.to_string(), |_| "no GPU: the driver shows none".into());
         let fix = "if there is one: check nvidia-smi and CUDA_VISIBLE_DEVICES; give a container `--runtime nvidia`; \
                    on a Jetson, join the groups video and render";
-        list.note("driver", absent(cause, fix))?;
-        list.note("gpu", absent("payloads travel in host shared memory", "none is needed"))?;
+        list.note(
+            "driver",
+            if is_broken { broken(cause, "reinstall the driver") } else { absent(cause, fix) },
+        )?;
+        list.note(
+            "gpu",
+            Finding { fix: None, ..absent("none, so payloads travel in host shared memory", "") },
+        )?;
         return Ok(false);
     };
     let driver = format!("CUDA {}.{}", first.cuda.0, first.cuda.1);

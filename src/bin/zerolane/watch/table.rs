@@ -93,7 +93,7 @@ fn endpoint_line(topic: &Topic, endpoint: &Endpoint) -> (String, bool) {
             topic.subscribers,
         ),
         _ => {
-            let latency = format!("latency {} to {}", time(counts.p50_us), time(counts.p99_us));
+            let latency = format!("p50 {}, p99 {}", time(counts.p50_us), time(counts.p99_us));
             (format!("{messages} received, {lost} lost, {copies} copied, {latency}"), topic.publishers)
         }
     };

@@ -1,15 +1,12 @@
 //! From successive surveys to the figures of each topic.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use anyhow::Result;
 use serde::Serialize;
 use zerolane::{Activity, EndpointReport, PublisherReport, Qos, Share, Watcher};
 
 use crate::times::{percentile_us, unix_ns};
-
-/// A subscriber's percentiles are over this many of its latest timed messages.
-const HISTORY: usize = 1000;
 
 #[derive(Default, Serialize)]
 pub struct Topic {
@@ -66,14 +63,13 @@ pub struct Holder {
     pub oldest_s: f64,
 }
 
-/// What is remembered of an endpoint.
+/// What is remembered of a publisher.
 #[derive(Default)]
 struct Past {
     /// The count of messages, of bytes, and the time, of the latest message that a survey has seen.
     mark: Option<(u64, u64, i64)>,
     /// Messages and bytes a second, up to that one.
     rates: (f64, f64),
-    latencies: VecDeque<i64>,
 }
 
 impl Past {
@@ -155,7 +151,7 @@ impl Topic {
             }
             Activity::Subscriber(report) => {
                 self.subscribers += 1;
-                ("subscriber", report.as_ref().map(|report| self.add_subscriber(report, past)))
+                ("subscriber", report.as_ref().map(|report| self.add_subscriber(report)))
             }
         };
         let (process, r#type, answers) =
@@ -182,10 +178,8 @@ impl Topic {
         Counts { messages, peers, lost, copies, loans: report.loans, ..Counts::default() }
     }
 
-    fn add_subscriber(&mut self, report: &zerolane::SubscriberReport, past: &mut Past) -> Counts {
-        past.latencies.extend(&report.latencies);
-        past.latencies.drain(..past.latencies.len().saturating_sub(HISTORY));
-        let mut latencies: Vec<_> = past.latencies.iter().copied().collect();
+    fn add_subscriber(&mut self, report: &zerolane::SubscriberReport) -> Counts {
+        let mut latencies = report.latencies.clone();
         let [p50_us, p99_us] =
             [50, 99].map(|percent| (!latencies.is_empty()).then(|| percentile_us(&mut latencies, percent)));
         let worse = |ours: Option<f64>, theirs: Option<f64>| ours.into_iter().chain(theirs).reduce(f64::max);

@@ -1,44 +1,48 @@
 //! Timing some of a subscriber's messages, only while a watcher asks.
 
+use std::collections::VecDeque;
+
 use crate::os::clock::unix_ns;
 
-/// How many messages are timed for one inquiry, at most.
+/// How many latencies are kept, and about how many are taken a second at most.
 const CAPACITY: usize = 512;
+const SECOND: i64 = 1_000_000_000;
 /// A watcher that has not asked for this long has left.
-const WATCH_NS: i64 = 60_000_000_000;
+const WATCH: i64 = 60 * SECOND;
 
 pub(super) struct Gauge {
     /// The count of messages at which the next one is timed.
     pub due: u64,
     stride: u64,
     asked: i64,
-    latencies: Vec<i64>,
+    timed: i64,
+    latencies: VecDeque<i64>,
 }
 
 impl Gauge {
     pub fn new() -> Self {
-        Self { due: u64::MAX, stride: 1, asked: 0, latencies: Vec::new() }
+        Self { due: u64::MAX, stride: 1, asked: 0, timed: 0, latencies: VecDeque::new() }
     }
 
     #[cold]
     pub fn time(&mut self, count: u64, time_pub: i64) {
         let now = unix_ns();
+        let hurried = now - std::mem::replace(&mut self.timed, now) < SECOND / CAPACITY as i64;
+        self.stride = if hurried { self.stride * 2 } else { self.stride.div_ceil(2) };
         if self.latencies.len() == CAPACITY {
-            // Half as many from now on, and from the past too, so that they stay evenly spread.
-            let mut keeps = [true, false].into_iter().cycle();
-            self.latencies.retain(|_| keeps.next() == Some(true));
-            self.stride *= 2;
+            self.latencies.pop_front();
         }
-        self.latencies.push(now.saturating_sub(time_pub));
-        self.due = if now - self.asked < WATCH_NS { count + self.stride } else { u64::MAX };
+        self.latencies.push_back(now.saturating_sub(time_pub));
+        self.due = if now - self.asked < WATCH { count + self.stride } else { u64::MAX };
     }
 
-    /// Returns the latencies since the last call, and starts afresh.
+    /// The latest latencies. Reading does not take them, so that several watchers can.
     pub fn read(&mut self) -> Vec<i64> {
-        let (now, latencies) =
-            (unix_ns(), std::mem::replace(&mut self.latencies, Vec::with_capacity(CAPACITY)));
-        let recent = now - std::mem::replace(&mut self.asked, now) < WATCH_NS;
-        (self.due, self.stride) = (0, 1);
-        if recent { latencies } else { Vec::new() }
+        let now = unix_ns();
+        if now - std::mem::replace(&mut self.asked, now) >= WATCH {
+            (self.latencies, self.stride) = (VecDeque::with_capacity(CAPACITY), 1);
+        }
+        self.due = 0;
+        self.latencies.iter().copied().collect()
     }
 }
