@@ -17,10 +17,11 @@ if [ ! -e "$tools/complete" ]; then
     touch "$tools/complete"
 fi
 sysroot=$tools/aarch64-conda-linux-gnu/sysroot
-# Debian's compiler would look in its own, newer glibc first.
+# Debian's compiler would look in its own, newer glibc first. Its libgcc_s needs that one, but the Jetson has its own.
 cat >"$tools/linker" <<EOF
 #!/bin/sh
-exec aarch64-linux-gnu-gcc --sysroot="$sysroot" -B"$sysroot/usr/lib64" -L"$sysroot/usr/lib64" -L"$sysroot/lib64" "\$@"
+exec aarch64-linux-gnu-gcc --sysroot="$sysroot" -B"$sysroot/usr/lib64" -L"$sysroot/usr/lib64" -L"$sysroot/lib64" \\
+    "\$@" -Wl,--allow-shlib-undefined
 EOF
 chmod +x "$tools/linker"
 export RUSTC=$tools/bin/rustc CARGO_BUILD_TARGET=$target CARGO_TARGET_DIR=$PWD/target/cross
