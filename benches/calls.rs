@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use rustix::time::{ClockId, clock_gettime};
-use zerolane::{
-    CameraFrame, DType, Message, PixelFormat, Publisher, RawData, Subscriber, Tensor, Value, WaitSet,
-};
+use zerolane::*;
 
 fn pair<T: Message>(options: &str, readers: usize) -> (Publisher<T>, Vec<Subscriber<T>>) {
     let url = format!("intra://bench?{options}");
@@ -43,6 +41,19 @@ fn containers(criterion: &mut Criterion) {
     hand_off(criterion, "raw/8-readers", "", 8, &[RawData::new(64)]);
     hand_off(criterion, "raw/changing-size", "", 1, &[100, 70_000, 900, 3_000_000, 5000].map(RawData::new));
     hand_off(criterion, "frame", "", 1, &[CameraFrame::new(3840, 2160, PixelFormat::Nv12)]);
+    let lidar = PointSchema::xyz(DType::F32, &[("intensity", DType::F32), ("ring", DType::U16)]).unwrap();
+    hand_off(criterion, "cloud", "", 1, &[PointCloud::organized(lidar, 2048, 128)]);
+    hand_off(
+        criterion,
+        "cloud/changing-size",
+        "",
+        1,
+        &[120_000, 119_000, 121_000].map(|count| PointCloud::new(lidar, count)),
+    );
+    hand_off(criterion, "grid", "", 1, &[OccupancyGrid::new(4000, 4000, DType::I8, 0.05)]);
+    hand_off(criterion, "objects", "", 1, &[ObjectArray::new(100)]);
+    hand_off(criterion, "audio", "", 1, &[AudioFrame::new(AudioFormat::S16, 48_000, 2, 480)]);
+    hand_off(criterion, "plain", "", 1, &[Plain::<[f64; 8]>::one()]);
     hand_off(criterion, "tensor", "", 1, &[tensor(8400)]);
     hand_off(criterion, "tensor/changing-shape", "", 1, &[3, 17, 40].map(tensor));
 }
@@ -64,9 +75,19 @@ fn interfaces(criterion: &mut Criterion) {
     });
     drop((publisher, subscribers));
 
+    let ((publisher, mut subscribers), odometry) =
+        (pair::<Cdr<_>>("", 1), msgs::nav_msgs::Odometry::default());
+    criterion.bench_function("odometry", |bencher| {
+        bencher
+            .iter(|| (publisher.send(&odometry).unwrap(), subscribers[0].recv().unwrap().decode().unwrap()));
+    });
+    drop((publisher, subscribers));
+
     let (publisher, mut subscribers) = pair::<Value<u64>>("", 1);
     criterion.bench_function("value", |bencher| {
-        bencher.iter(|| (publisher.send(1).unwrap(), subscribers[0].recv().unwrap().into_value().unwrap()));
+        bencher.iter(|| {
+            (publisher.send_value(1).unwrap(), subscribers[0].recv().unwrap().into_value().unwrap())
+        });
     });
 }
 

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 [ -d .venv ] || python3 -m venv .venv
-.venv/bin/pip install --quiet pytest numpy opencv-python-headless onnxruntime
+.venv/bin/pip install --quiet pytest numpy opencv-python-headless onnxruntime rosbags grpcio-tools
 export PATH=$PWD/.venv/bin:$PATH
 
 cargo test --locked

@@ -57,6 +57,9 @@ pub enum Error {
     /// The CUDA driver refused a call.
     #[error("{call} failed with {name} ({code})")]
     Cuda { call: &'static str, code: u32, name: String },
+    /// A service has no server, or that has ended, or has refused the request.
+    #[error("the call to {topic} failed: {reason}")]
+    Service { topic: String, reason: String },
     /// ONNX Runtime is missing, or could not load or run a model.
     #[error("{0}")]
     Model(String),

@@ -1,8 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
-compile_error!("zerolane runs on 64-bit Linux only");
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("zerolane runs on 64-bit, little-endian Linux only");
 
 // Each module uses only those above it.
 mod error;
@@ -19,6 +19,8 @@ mod transport;
 
 mod endpoint;
 
+mod primitives;
+
 mod perception;
 
 #[cfg(feature = "pipeline")]
@@ -30,12 +32,9 @@ pub use endpoint::{
     WaitKey, WaitSet, Waiter,
 };
 pub use error::{Error, Result};
-pub use message::{
-    AnyMessage, CameraFrame, ColorSpace, Container, DType, Element, FrameId, Header, MAX_METADATA,
-    MAX_PAYLOAD, Message, PictureType, PixelFormat, Plane, Quantization, RawData, Resizable, Tensor, Text,
-    printable,
-};
+pub use message::*;
 pub use perception::*;
+pub use primitives::*;
 pub use transport::local::receiver::SubscriberStats;
 pub use transport::local::report::{Activity, EndpointReport, Holder, PublisherReport, SubscriberReport};
 pub use transport::local::sender::PublisherStats;
@@ -46,6 +45,8 @@ pub use {cudarc, half, ndarray};
 /// Has `cargo test` run the manual's examples.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/messages.md")]
+#[doc = include_str!("../docs/services.md")]
 #[doc = include_str!("../docs/gpu.md")]
 #[cfg_attr(feature = "onnx", doc = include_str!("../docs/inference.md"))]
 struct Manual;

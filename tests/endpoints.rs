@@ -283,13 +283,13 @@ fn a_value_moves_without_a_copy_and_is_shared_by_several() {
     let mut first = Subscriber::<Value<Vec<u8>>>::new(url("depth=1")).unwrap();
     let value = vec![1; 100];
     let address = value.as_ptr();
-    publisher.send(value).unwrap();
-    assert_eq!(publisher.send(vec![2]).unwrap_err().unsent, [2]);
+    publisher.send_value(value).unwrap();
+    assert_eq!(publisher.send_value(vec![2]).unwrap_err().unsent, [2]);
     let received = first.recv().unwrap().into_value().unwrap();
     assert_eq!(received.as_ptr(), address);
 
     let mut second = Subscriber::<Value<Vec<u8>>>::new(url("")).unwrap();
-    publisher.send(vec![3]).unwrap();
+    publisher.send_value(vec![3]).unwrap();
     let shared = first.recv().unwrap().into_value().unwrap_err();
     assert!(std::ptr::eq(&*shared, second.recv().unwrap().value()));
     assert!(Subscriber::<Value<String>>::new(url("")).is_err());
@@ -301,9 +301,9 @@ fn a_value_moves_without_a_copy_and_is_shared_by_several() {
 #[test]
 fn values_that_nobody_gets_are_dropped() {
     let (value, publisher) = (Arc::new(()), Publisher::new(url("")).unwrap());
-    publisher.send(value.clone()).unwrap();
+    publisher.send_value(value.clone()).unwrap();
     let subscriber = Subscriber::<Value<Arc<()>>>::new(url("qos=sensor")).unwrap();
-    (0..5).for_each(|_| publisher.send(value.clone()).unwrap());
+    (0..5).for_each(|_| publisher.send_value(value.clone()).unwrap());
     assert_eq!(Arc::strong_count(&value), 2);
     drop(subscriber);
     assert_eq!(Arc::strong_count(&value), 1);

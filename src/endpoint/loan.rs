@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Payload;
 use crate::cuda::{AsStream, DeviceViewMut, Location, Share};
 use crate::error::{Error, Result, invalid};
-use crate::message::{FrameId, Header, Message, Resizable, Tensor};
+use crate::message::{Editor, FrameId, Header, Message, MessageType, Resizable, Tensor, check_len};
 use crate::os::fork::ProcessBound;
 use crate::transport::local::sender::{Keeper, Lease, Stamp};
 
@@ -28,8 +28,9 @@ pub struct Loan<T: Message> {
     pub(super) lease: ProcessBound<Lease>,
     pub(super) message: T,
     len: usize,
-    frame_id: Option<FrameId>,
-    time_meas: Option<i64>,
+    pub(super) frame_id: Option<FrameId>,
+    pub(super) time_meas: Option<i64>,
+    seq: Option<u64>,
 }
 
 /// Keeps the memory of a [sealed](Loan::seal) loan in place and out of reuse.
@@ -48,7 +49,7 @@ pub struct PublishError<U> {
 impl<T: Message> Loan<T> {
     #[inline(always)]
     pub(super) fn new(lease: Lease, message: T, len: usize) -> Self {
-        Self { lease: ProcessBound::new(lease), message, len, frame_id: None, time_meas: None }
+        Self { lease: ProcessBound::new(lease), message, len, frame_id: None, time_meas: None, seq: None }
     }
 
     /// Sends the message. It returns at once, and subscribers get it when the work on its streams has ended.
@@ -74,15 +75,22 @@ impl<T: Message> Loan<T> {
     #[inline]
     fn send(&mut self, timeout: Duration) -> Result<()> {
         let (frame_id, metadata) = (self.frame_id.as_ref(), self.message.encode());
-        self.lease
-            .get_mut()?
-            .publish(&Stamp { frame_id, time_meas: self.time_meas, metadata, len: self.len }, timeout)
+        self.lease.get_mut()?.publish(
+            &Stamp { frame_id, time_meas: self.time_meas, seq: self.seq, metadata, len: self.len },
+            timeout,
+        )
     }
 
     /// The payload of a host loan.
     #[inline]
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         Ok(&mut self.lease.get_mut()?.bytes_mut()?[..self.len])
+    }
+
+    /// A host loan's message and payload, with its container's ways of writing.
+    #[inline]
+    pub fn edit(&mut self) -> Result<Editor<'_, T>> {
+        Ok(Editor::new(&mut self.message, &mut self.len, self.lease.get_mut()?.bytes_mut()?))
     }
 
     /// The payload of a device loan, for work on the stream that it was lent on.
@@ -98,7 +106,7 @@ impl<T: Message> Loan<T> {
     /// Copies in the whole payload, wherever it and the loan lie. Between host and device, that is waited for.
     pub fn write<'a>(&mut self, payload: impl Into<Payload<'a>>) -> Result<()> {
         let (payload, lease) = (payload.into(), self.lease.get_mut()?);
-        check_len(self.len, &payload)?;
+        check_len(self.len, payload.len())?;
         match payload {
             Payload::Host(bytes) => lease.write(bytes),
             Payload::Device(view) => lease.write_device(&view),
@@ -128,14 +136,18 @@ impl<T: Message> Loan<T> {
     /// Describes the payload anew, within the slot: for example to give a video frame its picture type.
     pub fn set_message(&mut self, message: T) -> Result<()> {
         let (len, lease) = (message.extent()?, self.lease.get()?);
-        if len > lease.capacity() {
+        if message.room(len) > lease.capacity() {
             return Err(invalid!(
-                "the message has {len} bytes, but the loan's slot only {}",
+                "the message has {} bytes, but the loan's slot only {}",
+                message.room(len),
                 lease.capacity()
             ));
         }
-        if !message.is_of_type(lease.type_name()) {
-            return Err(invalid!("the topic carries {}, and this message is not one", lease.type_name()));
+        if !message.is_of_type(lease.message_type().name()) {
+            return Err(invalid!(
+                "the topic carries {}, and this message is not one",
+                lease.message_type().name()
+            ));
         }
         (self.message, self.len) = (message, len);
         Ok(())
@@ -155,6 +167,19 @@ impl<T: Message> Loan<T> {
     /// Takes the frame id and the capture time from the message that this one was computed from.
     pub fn inherit(&mut self, header: &Header) {
         (self.frame_id, self.time_meas) = (Some(header.frame_id), Some(header.time_meas));
+    }
+
+    /// Makes it the reply to a request.
+    #[inline]
+    pub(crate) fn answer_to(&mut self, seq: u64, frame_id: &FrameId, time_meas: i64) {
+        self.seq = Some(seq);
+        self.frame_id.get_or_insert(*frame_id);
+        self.time_meas.get_or_insert(time_meas);
+    }
+
+    /// What its topic carries.
+    pub fn message_type(&self) -> &MessageType {
+        self.lease.fields().message_type()
     }
 
     /// The length of the payload in bytes.
@@ -190,13 +215,6 @@ impl<T: Resizable> Loan<T> {
             return Err(invalid!("a loan of {} bytes cannot grow to {len}", self.len));
         }
         self.set_message(self.message.resized(len)?)
-    }
-}
-
-pub(super) fn check_len(len: usize, payload: &Payload<'_>) -> Result<()> {
-    match payload.len() {
-        given if given == len => Ok(()),
-        given => Err(invalid!("the message describes {len} bytes, but the buffer has {given}")),
     }
 }
 

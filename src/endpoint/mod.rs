@@ -1,11 +1,11 @@
 //! What applications hold: publishers and their loans, subscribers and their samples.
 
-mod arrays;
 mod listener;
 mod loan;
 mod publisher;
 mod sample;
 mod subscriber;
+mod typed;
 mod url;
 mod value;
 mod wait_set;

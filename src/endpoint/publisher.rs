@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::{Loan, Sample, Url};
 use crate::cuda::{DeviceView, Location, Placement, Stream, fence};
 use crate::error::{Error, Result, invalid};
-use crate::message::{AnyMessage, FrameId, Message, check_type_name};
+use crate::message::{AnyMessage, FrameId, Message, MessageType, View, check_len};
 use crate::os::fork::ProcessBound;
 use crate::transport::Options;
-use crate::transport::local::sender::{PublisherStats, Sender};
+use crate::transport::local::sender::{Audience, PublisherStats, Sender};
 
 /// Sends messages of type `T` to all subscribers of a topic, out of a pool that it owns.
 ///
@@ -78,14 +78,19 @@ impl<T: Message> Publisher<T> {
     ///
     /// It fails if one of them cannot be connected, for example because it expects another type.
     pub fn new(url: impl TryInto<Url, Error: Into<Error>>) -> Result<Self> {
-        let type_name =
-            T::declared_type().ok_or_else(|| invalid!("name the type with Publisher::with_type"))?;
-        Self::open(Url::carrying::<T>(url)?, type_name)
+        Self::open(url, None)
     }
 
-    fn open(url: Url, type_name: String) -> Result<Self> {
-        check_type_name(&type_name)?;
-        let sender = Sender::new(&url.address, &url.options, type_name, T::CARRIES_VALUE)?;
+    /// `message_type` is needed only where `T` has none.
+    pub(crate) fn open(
+        url: impl TryInto<Url, Error: Into<Error>>,
+        message_type: Option<MessageType>,
+    ) -> Result<Self> {
+        let message_type =
+            message_type.or_else(T::declared_type).ok_or_else(|| invalid!("name the type with with_type"))?;
+        let url = Url::carrying::<T>(url)?;
+        message_type.check()?;
+        let sender = Sender::new(&url.address, &url.options, message_type, T::CARRIES_VALUE)?;
         Ok(Self { sender: ProcessBound::new(sender), url, message: PhantomData })
     }
 
@@ -108,14 +113,14 @@ impl<T: Message> Publisher<T> {
     #[inline(always)]
     pub fn loan_within(&self, stream: Option<&Stream>, message: T, timeout: Duration) -> Result<Loan<T>> {
         let (sender, len) = (self.sender.get()?, message.extent()?);
-        if !message.is_of_type(sender.type_name()) {
+        if !message.is_of_type(sender.message_type().name()) {
             return Err(invalid!(
                 "{} carries {}, and this message is not one",
                 self.url.topic(),
-                sender.type_name()
+                sender.message_type().name()
             ));
         }
-        sender.lease(stream, len, timeout, |lease| Loan::new(lease, message, len))
+        sender.lease(stream, message.room(len), timeout, |lease| Loan::new(lease, message, len))
     }
 
     /// Copies `payload` into a loan in the same kind of memory. A device copy is only queued.
@@ -125,7 +130,7 @@ impl<T: Message> Publisher<T> {
             Payload::Host(_) => None,
             Payload::Device(view) => Some(view.stream()),
         };
-        super::loan::check_len(message.extent()?, &payload)?;
+        check_len(message.extent()?, payload.len())?;
         let mut loan = self.loan_within(stream, message, self.url.timeout())?;
         loan.write(payload)?;
         Ok(loan)
@@ -134,6 +139,18 @@ impl<T: Message> Publisher<T> {
     /// Publishes a buffer that the caller already has, for the price of one copy.
     pub fn publish_from<'a>(&self, message: T, payload: impl Into<Payload<'a>>) -> Result<()> {
         Ok(self.loan_from(message, payload)?.publish()?)
+    }
+
+    /// Publishes an owned or a borrowed message, for the price of one copy: `publisher.publish(owned.read())`.
+    pub fn publish(&self, message: View<'_, T>) -> Result<()> {
+        let mut loan = self.loan_from(*message, message.bytes())?;
+        if message.header.frame_id != FrameId::default() {
+            loan.set_frame_id(message.header.frame_id.as_str())?;
+        }
+        if message.header.time_meas != 0 {
+            loan.set_time_meas(message.header.time_meas);
+        }
+        Ok(loan.publish()?)
     }
 
     /// Publishes a copy of `sample`, where it lies, with its frame id and capture time.
@@ -155,7 +172,7 @@ impl<T: Message> Publisher<T> {
             return Err(invalid!("from 1 to {} slots can be reserved, not {count}", Options::MAX_COUNT));
         }
         let (addresses, slot_size) =
-            self.sender.get()?.reserve(stream.stream()?.as_ref(), message.extent()?, count)?;
+            self.sender.get()?.reserve(stream.stream()?.as_ref(), message.room(message.extent()?), count)?;
         Ok(Reservation {
             addresses: addresses.into_iter().map(|address| address.number()).collect(),
             slot_size,
@@ -195,6 +212,21 @@ impl<T: Message> Publisher<T> {
         self.sender.fields().id()
     }
 
+    /// What it publishes.
+    pub fn message_type(&self) -> &MessageType {
+        self.sender.fields().message_type()
+    }
+
+    #[inline]
+    pub(crate) fn audience(&self) -> Result<Audience> {
+        Ok(self.sender.get()?.audience())
+    }
+
+    #[inline]
+    pub(crate) fn has_lent(&self, loan: &Option<Loan<T>>) -> bool {
+        loan.as_ref().is_some_and(|loan| self.sender.fields().has_lent(loan.lease.fields()))
+    }
+
     /// The URL that it was made with.
     pub fn url(&self) -> &Url {
         &self.url
@@ -213,8 +245,11 @@ impl<T: Message> Publisher<T> {
 
 impl Publisher<AnyMessage> {
     /// Like [`new`](Self::new), for a type that is only known at run time, such as `"Tensor"`.
-    pub fn with_type(url: impl TryInto<Url, Error: Into<Error>>, type_name: &str) -> Result<Self> {
-        Self::open(Url::carrying::<AnyMessage>(url)?, type_name.into())
+    pub fn with_type(
+        url: impl TryInto<Url, Error: Into<Error>>,
+        message_type: impl Into<MessageType>,
+    ) -> Result<Self> {
+        Self::open(url, Some(message_type.into()))
     }
 }
 

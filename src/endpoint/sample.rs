@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::cuda::{AsStream, DeviceView, IpcHandle, Location, Share, fence};
 use crate::error::{Result, invalid};
-use crate::message::{Header, Message};
+use crate::message::{Header, Message, MessageType, Owned, View};
 use crate::os::fork::ProcessBound;
 use crate::transport::local::receiver::Received;
 
@@ -43,6 +43,29 @@ impl<T: Message> Sample<T> {
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {
         self.0.get()?.claim.bytes()
+    }
+
+    /// The message and its host payload, with its container's ways of reading.
+    #[inline]
+    pub fn read(&self) -> Result<View<'_, T>> {
+        Ok(View::checked(*self.header(), **self, self.bytes()?))
+    }
+
+    /// A deep copy on the host, which holds no slot. From a device, that is a download, which is waited for and counted.
+    pub fn copy(&self) -> Result<Owned<T>> {
+        let mut owned = Owned::new(**self)?;
+        owned.header = *self.header();
+        self.read_into(owned.edit().bytes_mut()).map(|()| owned)
+    }
+
+    /// Its [byte form](View::to_bytes) up to the payload, for writing that without first copying the payload.
+    pub fn byte_form_head(&self) -> Result<Vec<u8>> {
+        crate::message::byte_form::head(self.message_type().name(), self.header(), &**self, self.len())
+    }
+
+    /// What its publisher publishes.
+    pub fn message_type(&self) -> &MessageType {
+        self.0.fields().claim.message_type()
     }
 
     /// The payload, for work on `stream`. The slot is held until that work has ended.

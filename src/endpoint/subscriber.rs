@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Sample, Url};
 use crate::cuda::fence;
 use crate::error::{Error, Result};
-use crate::message::{AnyMessage, Message, check_type_name};
+use crate::message::{AnyMessage, Message, MessageType};
 use crate::os::bell::Bell;
 use crate::os::fork::ProcessBound;
 use crate::os::lock;
@@ -57,12 +57,17 @@ impl<T: Message> Subscriber<T> {
     ///
     /// It fails if one of them cannot be connected, for example because it publishes another type.
     pub fn new(url: impl TryInto<Url, Error: Into<Error>>) -> Result<Self> {
-        Self::open(Url::carrying::<T>(url)?, T::declared_type())
+        Self::open(url, None)
     }
 
-    fn open(url: Url, type_name: Option<String>) -> Result<Self> {
-        type_name.as_deref().map(check_type_name).transpose()?;
-        let receiver = Receiver::new(&url.address, &url.options, type_name)?;
+    /// `message_type` narrows a `T` that has none.
+    pub(crate) fn open(
+        url: impl TryInto<Url, Error: Into<Error>>,
+        message_type: Option<MessageType>,
+    ) -> Result<Self> {
+        let (url, message_type) = (Url::carrying::<T>(url)?, message_type.or_else(T::declared_type));
+        message_type.as_ref().map(MessageType::check).transpose()?;
+        let receiver = Receiver::new(&url.address, &url.options, message_type)?;
         let inner = Inner { receiver, waiting: Waiting::default(), task: None };
         Ok(Self { inner: ProcessBound::new(inner), url })
     }
@@ -115,6 +120,15 @@ impl<T: Message> Subscriber<T> {
         inner.take_or_arm()?.map_or(Poll::Pending, |sample| Poll::Ready(Ok(sample)))
     }
 
+    /// Wakes the task of the last [`poll_recv`](Self::poll_recv) within that time.
+    pub(crate) fn ring_after(&self, time: Duration) -> Result<()> {
+        // A queued message has rung already, or has set the timer for a look at the GPU.
+        match self.stats()?.queued {
+            0 => self.inner.get()?.receiver.bell().ring_after(time.max(Duration::from_micros(100))),
+            _ => Ok(()),
+        }
+    }
+
     /// A descriptor for the caller's own event loop. When it is readable, call
     /// [`try_recv`](Self::try_recv); it stays readable until that has returned `None`. Do not read from it.
     pub fn poll_fd(&mut self) -> Result<BorrowedFd<'_>> {
@@ -159,8 +173,11 @@ impl<T: Message> Subscriber<T> {
 
 impl Subscriber<AnyMessage> {
     /// Like [`new`](Self::new), for one type that is only known at run time, such as `"Tensor"`.
-    pub fn with_type(url: impl TryInto<Url, Error: Into<Error>>, type_name: &str) -> Result<Self> {
-        Self::open(Url::carrying::<AnyMessage>(url)?, Some(type_name.into()))
+    pub fn with_type(
+        url: impl TryInto<Url, Error: Into<Error>>,
+        message_type: impl Into<MessageType>,
+    ) -> Result<Self> {
+        Self::open(url, Some(message_type.into()))
     }
 }
 

@@ -77,6 +77,32 @@ impl Url {
         self.options.timeout
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The same options, on a topic below this one.
+    pub(crate) fn below(&self, name: &str) -> Self {
+        let topic = format!("{}/{name}", self.topic());
+        Self { address: Address { topic, ..self.address.clone() }, ..self.clone() }
+    }
+
+    pub(crate) fn with_queue(mut self, qos: Qos, depth: u32) -> Self {
+        (self.options.qos, self.options.depth) = (qos, Some(depth));
+        self
+    }
+
+    pub(crate) fn holding_more(mut self, count: u32) -> Self {
+        self.options.hold = Options::MAX_COUNT.min(self.options.hold + count);
+        self
+    }
+
+    /// Without what is meant for large payloads.
+    pub(crate) fn on_host(mut self) -> Self {
+        (self.options.device, self.options.pool) = (Wanted::Host, None);
+        self
+    }
+
     /// Converts a constructor's argument, and checks that the scheme can carry `T`.
     pub(super) fn carrying<T: Message>(url: impl TryInto<Self, Error: Into<Error>>) -> Result<Self> {
         let url = url.try_into().map_err(Into::into)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{PublishError, Publisher, Sample};
 use crate::error::Result;
-use crate::message::Message;
+use crate::message::{Message, MessageType};
 
 /// The message type for sending any `V` within a process, with no serialisation and no copy.
 ///
@@ -13,7 +13,7 @@ use crate::message::Message;
 /// # use zerolane::*;
 /// # fn main() -> Result<()> {
 /// let mut routes = Subscriber::<Value<Vec<String>>>::new("intra://routes")?;
-/// Publisher::new("intra://routes")?.send(vec!["dock".to_string()])?;
+/// Publisher::new("intra://routes")?.send_value(vec!["dock".to_string()])?;
 /// let route: Vec<String> = routes.recv()?.into_value().expect("no other subscriber shares it");
 /// # assert_eq!(route, ["dock"]);
 /// # Ok(()) }
@@ -37,16 +37,16 @@ impl<V> std::fmt::Debug for Value<V> {
 impl<V: Send + Sync + 'static> Message for Value<V> {
     const CARRIES_VALUE: bool = true;
 
-    fn declared_type() -> Option<String> {
-        Some(format!("Value<{}>", std::any::type_name::<V>()))
+    fn declared_type() -> Option<MessageType> {
+        Some(format!("Value<{}>", std::any::type_name::<V>()).as_str().into())
     }
 
     fn accepts(value: &(dyn std::any::Any + Send + Sync)) -> bool {
         value.is::<V>()
     }
 
-    fn encode(&self) -> &[u8] {
-        &[]
+    fn encode(&self) -> [&[u8]; 2] {
+        [&[]; 2]
     }
 
     fn decode(_: &str, _: &[u8], _: usize) -> Result<Self> {
@@ -60,7 +60,7 @@ impl<V: Send + Sync + 'static> Message for Value<V> {
 
 impl<V: Send + Sync + 'static> Publisher<Value<V>> {
     /// Publishes `value`. Several subscribers share it, and a sole one can take it over.
-    pub fn send(&self, value: V) -> Result<(), Box<PublishError<V>>> {
+    pub fn send_value(&self, value: V) -> Result<(), Box<PublishError<V>>> {
         let mut loan = match self.loan(Value(PhantomData)) {
             Ok(loan) => loan,
             Err(error) => return Err(Box::new(PublishError { error, unsent: value })),

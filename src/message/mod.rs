@@ -4,26 +4,47 @@
 //! takes. To add one, implement [`Container`] and list it in `any.rs`.
 
 mod any;
+mod audio;
+pub(crate) mod byte_form;
 mod camera;
+mod cloud;
 mod color;
 mod dtype;
+mod grid;
 mod header;
+pub(crate) mod message_type;
+pub mod msgs;
 mod named;
+mod number;
+mod objects;
 mod pixel;
+mod plain;
 mod raw;
+mod stored;
+mod structs;
 mod tensor;
+mod tensor_view;
 mod text;
-mod view;
 
-pub use any::AnyMessage;
+pub use any::{AnyMessage, Opaque};
+pub use audio::{AudioFormat, AudioFrame};
 pub use camera::{CameraFrame, PictureType, Plane};
+pub use cloud::{Extent, PointCloud, PointField, PointSchema};
 pub use color::ColorSpace;
 pub(crate) use color::{Affine, Channel};
 pub use dtype::{DType, Element};
+pub use grid::{Occupancy, OccupancyGrid};
 pub use header::{FrameId, Header};
+pub use message_type::MessageType;
 pub(crate) use named::named_enum;
+pub use number::Number;
+pub use objects::{Motion, Object, ObjectArray, Sensor};
 pub use pixel::PixelFormat;
+pub use plain::{Plain, Records};
 pub use raw::RawData;
+pub(crate) use stored::check_len;
+pub use stored::{Editor, Owned, View};
+pub use structs::*;
 pub use tensor::{Quantization, Tensor};
 pub use text::{Text, printable};
 
@@ -33,6 +54,9 @@ use crate::error::{Error, Result, invalid};
 
 /// The most bytes that a container's own fields may take.
 pub const MAX_METADATA: usize = 368;
+
+/// The most bytes that describe a message, which only a cloud's schema goes near.
+pub(crate) const MAX_DESCRIPTION: usize = 1968;
 
 /// The largest payload of one message, 1 TiB. Memory is the limit long before that.
 pub const MAX_PAYLOAD: usize = 1 << 40;
@@ -58,16 +82,15 @@ pub trait Container: NoUninit + CheckedBitPattern + Send + Sync {
     fn payload_len(&self) -> Result<usize>;
 }
 
-/// What publishers and subscribers carry: any [`Container`], [`AnyMessage`], or a
-/// [`Value`](crate::Value). Implement [`Container`] instead of this.
+/// What publishers and subscribers carry: a container, a [`Plain`] struct, a [`Cdr`] struct,
+/// [`AnyMessage`], or a [`Value`](crate::Value). Implement [`Container`] instead of this.
 pub trait Message: Copy + Send + Sync + 'static {
     /// Whether a Rust value travels with the message, which then cannot leave the process.
     #[doc(hidden)]
     const CARRIES_VALUE: bool = false;
 
-    /// The name that peers must share, or `None` where that is only known at run time.
-    #[doc(hidden)]
-    fn declared_type() -> Option<String>;
+    /// The type that peers must share, or `None` where that is only known at run time.
+    fn declared_type() -> Option<MessageType>;
 
     /// Whether this message may go out on a topic of that type.
     #[doc(hidden)]
@@ -81,8 +104,9 @@ pub trait Message: Copy + Send + Sync + 'static {
         true
     }
 
+    /// Its description, in two parts that [`Self::decode`] gets in a row.
     #[doc(hidden)]
-    fn encode(&self) -> &[u8];
+    fn encode(&self) -> [&[u8]; 2];
 
     /// Reads a copy of a peer's bytes. The caller still has to check [`Self::extent`].
     #[doc(hidden)]
@@ -90,29 +114,33 @@ pub trait Message: Copy + Send + Sync + 'static {
 
     /// Checks the message, and returns how many payload bytes it describes.
     fn extent(&self) -> Result<usize>;
+
+    /// The bytes that a message of that extent can grow to.
+    #[doc(hidden)]
+    #[inline]
+    fn room(&self, len: usize) -> usize {
+        len
+    }
 }
 
 impl<C: Container> Message for C {
-    fn declared_type() -> Option<String> {
+    fn declared_type() -> Option<MessageType> {
         Some(C::NAME.into())
     }
 
-    fn encode(&self) -> &[u8] {
+    #[inline]
+    fn encode(&self) -> [&[u8]; 2] {
         const { assert!(size_of::<C>() <= MAX_METADATA, "a container's fields must fit MAX_METADATA") };
-        bytemuck::bytes_of(self)
+        [bytemuck::bytes_of(self), &[]]
     }
 
     fn decode(_: &str, bytes: &[u8], _: usize) -> Result<Self> {
-        bytemuck::checked::try_pod_read_unaligned(bytes)
-            .map_err(|cause| invalid!("{} bytes are no {}: {cause}", bytes.len(), C::NAME))
+        read_fields(C::NAME, bytes)
     }
 
     #[inline]
     fn extent(&self) -> Result<usize> {
-        match self.payload_len()? {
-            len @ ..=MAX_PAYLOAD => Ok(len),
-            _ => Err(too_large(C::NAME)),
-        }
+        limited(self.payload_len()?, C::NAME)
     }
 }
 
@@ -122,12 +150,14 @@ pub trait Resizable: Container {
     fn resized(self, len: usize) -> Result<Self>;
 }
 
-/// A name has to fit into a hello.
-pub(crate) fn check_type_name(name: &str) -> Result<()> {
-    match name.len() {
-        ..=1000 => Ok(()),
-        len => Err(invalid!("a type's name has at most 1000 bytes, not {len}")),
-    }
+fn read_fields<T: CheckedBitPattern>(type_name: &str, bytes: &[u8]) -> Result<T> {
+    bytemuck::checked::try_pod_read_unaligned(bytes)
+        .map_err(|cause| invalid!("{} bytes are no {type_name}: {cause}", bytes.len()))
+}
+
+#[inline]
+fn limited(len: usize, what: &str) -> Result<usize> {
+    if len <= MAX_PAYLOAD { Ok(len) } else { Err(too_large(what)) }
 }
 
 #[cold]

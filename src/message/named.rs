@@ -5,13 +5,13 @@ macro_rules! named_enum {
     (
         $(#[$meta:meta])*
         $vis:vis enum $name:ident: $what:literal {
-            $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)*
+            $($(#[$variant_meta:meta])* $variant:ident = $text:literal $(= $number:literal)?,)*
         }
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         $vis enum $name {
-            $($(#[$variant_meta])* #[doc = concat!("\n\nWritten `", $text, "`.")] #[serde(rename = $text)] $variant,)*
+            $($(#[$variant_meta])* #[doc = concat!("\n\nWritten `", $text, "`.")] #[serde(rename = $text)] $variant $(= $number)?,)*
         }
 
         impl $name {

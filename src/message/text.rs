@@ -26,6 +26,7 @@ impl<const N: usize> Text<N> {
     }
 
     /// As much of `text` as fits, for a label that only informs.
+    #[cfg(feature = "onnx")]
     pub(crate) fn start_of(text: &str) -> Self {
         let text = text.split('\0').next().unwrap_or_default();
         Self::new(&text[..text.floor_char_boundary(N)]).unwrap_or_default()

@@ -52,7 +52,7 @@ fn a_type_mismatch_is_told_to_both_sides() {
 
 fn another_protocol_version_is_told_to_both_sides() {
     let camera = publisher("");
-    let path = std::fs::read_dir("run").unwrap().next().unwrap().unwrap().path();
+    let path = std::fs::read_dir("run").unwrap().next().unwrap().unwrap().path().with_extension("zl");
     let send = |packet: &[u8]| {
         let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
         net::connect(&socket, &SocketAddrUnix::new(&path).unwrap()).unwrap();
@@ -72,8 +72,8 @@ fn a_descriptor_that_points_outside_is_refused() {
         (48 + 6, 1 | 60_000 << 32), // a slot past the slab
         (48 + 8 + 6, 77),           // an unknown slab
         (48 + 16 + 1, 1 << 31),     // a ticket past the release words
-        (304 + 3 * 56, 1 << 30),    // a length that is not the message's
-        (304 + 4 * 56 + 1, 9999),   // more metadata than there is room for
+        (304 + 3 * 256, 1 << 30),   // a length that is not the message's
+        (304 + 4 * 256 + 1, 9999),  // more metadata than there is room for
     ];
     let (mut rig, mut frames) = (Rig::new(), subscriber(""));
     let camera = Peer::ready(|| {
@@ -115,12 +115,12 @@ fn a_shape_that_points_outside_is_refused() {
     for (word, value) in
         [(0, 99), (0, 9 << 32), (1, 1), (1, -1), (2, 5), (2, i64::MAX), (10, 5), (10, -4), (11, i64::MIN)]
     {
-        let mut forged: Forged = bytemuck::pod_read_unaligned(honest.encode());
+        let mut forged: Forged = bytemuck::pod_read_unaligned(honest.encode()[0]);
         forged.0[word] = value;
         forger.loan(forged).unwrap().publish().unwrap();
         assert!(matches!(tensors.try_recv(), Err(Error::Corrupt(_))), "word {word} = {value}");
     }
-    forger.loan(bytemuck::pod_read_unaligned(honest.encode())).unwrap().publish().unwrap();
+    forger.loan(bytemuck::pod_read_unaligned(honest.encode()[0])).unwrap().publish().unwrap();
     assert_eq!(*next(&mut tensors), honest);
 }
 

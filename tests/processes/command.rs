@@ -14,6 +14,7 @@ tests! {
     pictures_survive_pub_and_echo: [ALL],
     echo_saves_frames_as_they_look: [HOST],
     echo_shows_and_saves_tensors: [HOST],
+    echo_shows_and_saves_every_kind_of_message: [&["host", "orin", "gpu"]],
     bench_compares_the_paths: [&["host", "discrete"]],
     ctrl_c_ends_commands_cleanly: [HOST],
     failures_are_one_line_with_the_cause: [HOST],
@@ -200,4 +201,63 @@ fn failures_are_one_line_with_the_cause() {
     ] {
         fails_with(&mut zerolane(arguments), cause);
     }
+}
+
+fn echo_shows_and_saves_every_kind_of_message() {
+    use zerolane::*;
+    fn echo<T: Message>(message: &Owned<T>) -> (serde_json::Value, Vec<u8>) {
+        let publisher = Publisher::<T>::new("any?qos=latched").unwrap();
+        let mut loan = publisher.loan_on(&crate::rig::Rig::new().stream, **message).unwrap();
+        loan.write(message.read().bytes()).unwrap();
+        loan.publish().unwrap();
+        let row = rows(&["echo", "any", "--count", "1", "--save", "."]).remove(0);
+        assert_eq!(row["device"], device());
+        let file = std::fs::read(row["saved"].as_str().unwrap()).unwrap();
+        (row, file)
+    }
+    let schema = PointSchema::xyz(DType::F64, &[("ring", DType::U8)]).unwrap();
+    let mut cloud = Owned::new(
+        PointCloud::with_capacity(schema, 9).quantized(Extent::around_origin(2.0)).unwrap().in_columns(),
+    )
+    .unwrap();
+    assert_has(&echo(&cloud).0, json!({"type": "PointCloud", "points": 0}));
+    [[2.0, 0.0, -2.0], [3.0; 3]].into_iter().for_each(|xyz| _ = cloud.edit().push(xyz).unwrap());
+    let (row, file) = echo(&cloud);
+    assert_has(&row, json!({"points": 1, "dropped": 1, "columns": true}));
+    let header =
+        "VERSION 0.7\nFIELDS x y z ring\nSIZE 4 4 4 1\nTYPE F F F U\nCOUNT 1 1 1 1\nWIDTH 1\nHEIGHT 1\n";
+    assert!(
+        file.starts_with(header.as_bytes())
+            && file.ends_with(&[bytemuck::cast_slice(&[2_f32, 0.0, -2.0]), &[0][..]].concat())
+    );
+
+    let grid = Owned::new(OccupancyGrid::new(3, 2, DType::F32, 0.05)).unwrap();
+    assert_has(&echo(&grid).0, json!({"width": 3, "resolution": 0.05, "occupied_threshold": 0.65}));
+    let mut list = Owned::new(ObjectArray::with_capacity(2)).unwrap();
+    assert_has(&echo(&list).0, json!({"bytes": 0, "objects": []}));
+    list.edit()
+        .push(Object { score: 0.1, ..Object::default() }.with_state(Motion::Moving, Sensor::Lidar))
+        .unwrap();
+    assert_has(&echo(&list).0["objects"][0], json!({"score": 0.1, "motion": "moving", "source": "lidar"}));
+
+    let mut frame = AudioFrame::new(AudioFormat::S16, 8000, 2, 2);
+    frame.planar = true;
+    let (row, file) = echo(&View::new(frame, &[1_i16, 2, 3, 4]).unwrap().copy().unwrap());
+    assert_has(&row, json!({"format": "s16", "rate": 8000}));
+    assert_eq!(file, *b"RIFF\x2c\0\0\0WAVEfmt \x10\0\0\0\x01\0\x02\0\x40\x1f\0\0\0\x7d\0\0\x04\0\x10\0data\x08\0\0\0\x01\0\x03\0\x02\0\x04\0");
+    assert_has(
+        &echo(&View::new(Plain::<[u8; 2]>::one(), &[10_u8, 255]).unwrap().copy().unwrap()).0,
+        json!({"type": "Plain<[u8; 2], 2>", "count": 1}),
+    );
+
+    // The command has never seen this type.
+    zerolane::messages! { "my_robot/msg"; struct Cell { volts: [f32; 2], ok: bool } struct Battery { cells: Vec<Cell> } }
+    let battery = Battery { cells: vec![Cell { volts: [3.7, f32::INFINITY], ok: true }] };
+    let (row, file) =
+        echo(&View::new(Cdr::of(&battery).unwrap(), &battery.to_cdr().unwrap()).unwrap().copy().unwrap());
+    assert_has(
+        &row,
+        json!({"type": "my_robot/msg/Battery", "value": {"cells": [{"volts": [3.7, "inf"], "ok": true}]}}),
+    );
+    assert_eq!(Battery::from_cdr(&file).unwrap(), battery);
 }

@@ -20,6 +20,7 @@ mod pattern;
 mod pipelines;
 mod preprocessing;
 mod rig;
+mod services;
 mod watching;
 
 fn main() -> std::process::ExitCode {
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
         preprocessing::TESTS,
         inference::TESTS,
         pipelines::TESTS,
+        services::TESTS,
         watching::TESTS,
     ])
 }

@@ -52,6 +52,16 @@ typedef struct zl_sample zl_sample;
 // Receives from all publishers of a topic. It is for one thread at a time.
 typedef struct zl_subscriber zl_subscriber;
 
+// One field of a point.
+typedef struct zl_point_field {
+  char name[64];
+  // Such as "float32".
+  char dtype[16];
+  // Bytes from the start of the point.
+  uint32_t offset;
+  uint32_t count;
+} zl_point_field;
+
 // An array of up to 8 dimensions.
 typedef struct zl_tensor {
   // Such as "float32" or "uint8".
@@ -93,9 +103,76 @@ typedef struct zl_frame {
   char color[16];
 } zl_frame;
 
-// What a payload is. Start from zl_message_raw, zl_message_tensor or zl_message_frame, and edit the rest.
+// Points with named fields.
+typedef struct zl_cloud {
+  // Stands for the fields of a point, within this process. zl_cloud_field gives them.
+  uint32_t schema;
+  // Of the schema. They are not yours to set.
+  size_t field_count;
+  size_t step;
+  uint32_t width;
+  // 1 unless the cloud is organised.
+  uint32_t height;
+  // How many points a loan has room for, if that is more than it has.
+  uint32_t capacity;
+  // Bytes after each row.
+  uint32_t row_padding;
+  // Each field is one array. zl_cloud_field says where.
+  bool columns;
+  // All coordinates are finite.
+  bool dense;
+  // x, y and z are int16 from min to max. Setting it also closes the gaps between fields.
+  bool quantized;
+  double min[3];
+  double max[3];
+  // How many points lay outside that box.
+  uint32_t dropped;
+} zl_cloud;
+
+// A map of square cells, row by row.
+typedef struct zl_grid {
+  uint32_t width;
+  uint32_t height;
+  // "int8", "uint8", "uint16" or "float32".
+  char dtype[16];
+  // A cell's side in metres.
+  double resolution;
+  // Where the outer corner of cell (0, 0) lies.
+  double origin[3];
+  // A quaternion x, y, z, w.
+  double orientation[4];
+  float default_value;
+  float free_threshold;
+  float occupied_threshold;
+  // In Unix nanoseconds.
+  int64_t load_time;
+  char map_id[65];
+} zl_grid;
+
+// A list of zl_object.
+typedef struct zl_objects {
+  uint32_t count;
+  uint32_t channel;
+  char source_id[33];
+} zl_objects;
+
+// A stretch of sound.
+typedef struct zl_audio {
+  // "u8", "s16", "s24", "s32" or "f32", or "opus", "aac", "mp3" or "flac".
+  char format[8];
+  uint32_t rate;
+  uint32_t channels;
+  // For each channel.
+  uint32_t samples;
+  // Otherwise the channels are interleaved.
+  bool planar;
+  char codec[33];
+  char language[17];
+} zl_audio;
+
+// What a payload is. Start from zl_message_raw, zl_message_tensor or the like, and edit the rest.
 typedef struct zl_message {
-  // "RawData", "Tensor", "CameraFrame", or the name of another type, which can only be received.
+  // A container's name, such as "Tensor", or the name of another type, which can only be received.
   char type_name[64];
   // The payload's length in bytes. It is yours to set for RawData and compressed frames, and else follows.
   size_t size;
@@ -103,7 +180,21 @@ typedef struct zl_message {
   struct zl_tensor tensor;
   // Only for a CameraFrame.
   struct zl_frame frame;
+  // Likewise for a PointCloud, an OccupancyGrid, an ObjectArray and an AudioFrame.
+  struct zl_cloud cloud;
+  struct zl_grid grid;
+  struct zl_objects objects;
+  struct zl_audio audio;
 } zl_message;
+
+// Where and when a message was made. Times are Unix nanoseconds.
+typedef struct zl_header {
+  uint64_t seq;
+  uint64_t publisher_id;
+  int64_t time_meas;
+  int64_t time_pub;
+  char frame_id[65];
+} zl_header;
 
 // A publisher's counters.
 typedef struct zl_publisher_stats {
@@ -138,24 +229,83 @@ typedef struct zl_subscriber_stats {
   size_t held;
 } zl_subscriber_stats;
 
-// Where and when a message was made. Times are Unix nanoseconds.
-typedef struct zl_header {
-  uint64_t seq;
-  uint64_t publisher_id;
-  int64_t time_meas;
-  int64_t time_pub;
-  char frame_id[65];
-} zl_header;
-
 // What cudaIpcOpenMemHandle needs, and where the payload starts in what it opens.
 typedef struct zl_ipc_handle {
   uint8_t handle[64];
   size_t offset;
 } zl_ipc_handle;
 
+// One element of an ObjectArray's payload, in metres, seconds and radians.
+typedef struct zl_object {
+  double position[3];
+  uint64_t track_id;
+  float size[3];
+  float yaw;
+  float velocity[3];
+  float acceleration[3];
+  // Of the position, row by row.
+  float covariance[9];
+  float score;
+  uint32_t class_id;
+  // 0 unknown, 1 stationary, 2 moving, 3 stopped, 4 parked.
+  uint16_t motion;
+  // 0 unknown, 1 lidar, 2 camera, 3 radar, 4 fusion, 5 ultrasonic.
+  uint16_t source;
+  // Padded with zeros, so it has no NUL if it is full.
+  char label[40];
+} zl_object;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Describes `count` points of `step` bytes, in no order.
+enum zl_status zl_message_cloud(const struct zl_point_field *fields,
+                                size_t field_count,
+                                uint32_t step,
+                                uint32_t count,
+                                struct zl_message *message);
+
+// Gives field number `index` as it is stored, where it starts in the payload, and the bytes from one point's to the next's.
+enum zl_status zl_cloud_field(const struct zl_cloud *cloud,
+                              size_t index,
+                              struct zl_point_field *found,
+                              size_t *start,
+                              size_t *stride);
+
+// Describes a map whose cell (0, 0) has its outer corner at (x, y), turned anticlockwise by `yaw` radians.
+enum zl_status zl_message_grid(uint32_t width,
+                               uint32_t height,
+                               const char *dtype,
+                               double resolution,
+                               double x,
+                               double y,
+                               double yaw,
+                               struct zl_message *message);
+
+// Gives the index, `row * width + column`, of the cell that a point of the world lies in, or -1 beyond the map.
+enum zl_status zl_grid_world_to_cell(const struct zl_grid *grid,
+                                     double x,
+                                     double y,
+                                     int64_t *index);
+
+// Gives the centre of a cell in the world.
+enum zl_status zl_grid_cell_to_world(const struct zl_grid *grid,
+                                     uint32_t column,
+                                     uint32_t row,
+                                     double *x,
+                                     double *y);
+
+// Describes `count` objects. If fewer are written, lower the count and pass the message to zl_loan_set_message.
+enum zl_status zl_message_objects(uint32_t count,
+                                  struct zl_message *message);
+
+// Describes interleaved sound. For a compressed format, set `size` to the capacity afterwards.
+enum zl_status zl_message_audio(const char *format,
+                                uint32_t rate,
+                                uint32_t channels,
+                                uint32_t samples,
+                                struct zl_message *message);
 
 // Describes `size` bytes.
 enum zl_status zl_message_raw(size_t size, struct zl_message *message);
@@ -172,7 +322,33 @@ enum zl_status zl_message_frame(uint32_t width,
                                 const char *format,
                                 struct zl_message *message);
 
-// Starts publishing "RawData", "Tensor" or "CameraFrame" on a URL.
+// Adds the points of another buffer to a host cloud that has the capacity, in its own layout and quantisation. Fields are
+// matched by name.
+enum zl_status zl_loan_add_points(struct zl_loan *loan,
+                                  const struct zl_message *points,
+                                  const void *data,
+                                  size_t size);
+
+// Leaves one point of a host cloud for each cube of side `voxel`, at their centroid.
+enum zl_status zl_loan_downsample(struct zl_loan *loan, double voxel);
+
+// Gives the x, y and z of all `count` points of a host cloud, however they are stored.
+enum zl_status zl_sample_xyz(const struct zl_sample *sample, double (*xyz)[3], size_t count);
+
+// Gives the `size` of a sample's byte form, and writes that to `target` unless `capacity` is too small.
+enum zl_status zl_sample_to_bytes(const struct zl_sample *sample,
+                                  void *target,
+                                  size_t capacity,
+                                  size_t *size);
+
+// Checks a byte form, and gives its message, its header and where its payload lies within it.
+enum zl_status zl_message_from_bytes(const void *bytes,
+                                     size_t size,
+                                     struct zl_message *message,
+                                     struct zl_header *header,
+                                     const void **payload);
+
+// Starts publishing a container, such as "RawData", "Tensor" or "CameraFrame", on a URL.
 enum zl_status zl_publisher_new(const char *url, const char *type_name, struct zl_publisher **publisher);
 
 // Closes it, after waiting a few seconds at most until what was published can be read without it.

@@ -70,6 +70,21 @@ inline Message frame(uint32_t width, uint32_t height, const char *format) {
     return detail::get<Message>(zl_message_frame, width, height, format);
 }
 
+inline Message cloud(const std::vector<zl_point_field> &fields, uint32_t step, uint32_t count) {
+    return detail::get<Message>(zl_message_cloud, fields.data(), fields.size(), step, count);
+}
+
+inline Message grid(uint32_t width, uint32_t height, const char *dtype, double resolution, double x = 0, double y = 0,
+                    double yaw = 0) {
+    return detail::get<Message>(zl_message_grid, width, height, dtype, resolution, x, y, yaw);
+}
+
+inline Message objects(uint32_t count) { return detail::get<Message>(zl_message_objects, count); }
+
+inline Message audio(const char *format, uint32_t rate, uint32_t channels, uint32_t samples) {
+    return detail::get<Message>(zl_message_audio, format, rate, channels, samples);
+}
+
 // A slot that is being written. Destroying it unpublished gives it back.
 class Loan {
 public:
@@ -82,6 +97,11 @@ public:
     void set_frame_id(const std::string &frame_id) { detail::check(zl_loan_set_frame_id(get(), frame_id.c_str())); }
     void set_time_meas(int64_t unix_ns) { detail::check(zl_loan_set_time_meas(get(), unix_ns)); }
     void set_message(const Message &message) { detail::check(zl_loan_set_message(get(), &message)); }
+
+    void add_points(const Message &points, const void *data, size_t size) {
+        detail::check(zl_loan_add_points(get(), &points, data, size));
+    }
+    void downsample(double voxel) { detail::check(zl_loan_downsample(get(), voxel)); }
 
     // If this throws, the loan is still there, and can be published again.
     void publish() {
@@ -146,6 +166,13 @@ public:
     std::vector<uint8_t> to_vector() const {
         std::vector<uint8_t> bytes(size());
         detail::check(zl_sample_read(get(), bytes.data(), bytes.size()));
+        return bytes;
+    }
+
+    // The byte form, which zl_message_from_bytes reads.
+    std::vector<uint8_t> to_bytes() const {
+        std::vector<uint8_t> bytes(detail::get<size_t>(zl_sample_to_bytes, get(), nullptr, size_t{0}));
+        detail::get<size_t>(zl_sample_to_bytes, get(), bytes.data(), bytes.size());
         return bytes;
     }
 

@@ -6,7 +6,9 @@
     reason = "it is the same for all: each pointer is NULL or what its type says"
 )]
 
+mod containers;
 mod message;
+mod payloads;
 mod publisher;
 mod status;
 mod subscriber;

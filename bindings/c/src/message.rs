@@ -4,12 +4,13 @@ use std::ffi::c_char;
 
 use bytemuck::Zeroable;
 use zerolane::{
-    AnyMessage, CameraFrame, Container, Error, Header, Message, PixelFormat, Plane, Quantization, RawData,
-    Result, Tensor,
+    AnyMessage, AudioFrame, CameraFrame, Container, Error, Header, Message, ObjectArray, OccupancyGrid,
+    PixelFormat, Plane, PointCloud, Quantization, RawData, Result, Tensor,
 };
 
+use crate::containers::{zl_audio, zl_cloud, zl_grid, zl_objects};
 use crate::status::{guard, zl_status};
-use crate::values::{field, given, output, read_field, text};
+use crate::values::{field, items, output, read_field, text};
 
 /// An array of up to 8 dimensions.
 #[repr(C)]
@@ -58,11 +59,11 @@ pub struct zl_frame {
     pub color: [c_char; 16],
 }
 
-/// What a payload is. Start from zl_message_raw, zl_message_tensor or zl_message_frame, and edit the rest.
+/// What a payload is. Start from zl_message_raw, zl_message_tensor or the like, and edit the rest.
 #[repr(C)]
 #[derive(Zeroable)]
 pub struct zl_message {
-    /// "RawData", "Tensor", "CameraFrame", or the name of another type, which can only be received.
+    /// A container's name, such as "Tensor", or the name of another type, which can only be received.
     pub type_name: [c_char; 64],
     /// The payload's length in bytes. It is yours to set for RawData and compressed frames, and else follows.
     pub size: usize,
@@ -70,6 +71,11 @@ pub struct zl_message {
     pub tensor: zl_tensor,
     /// Only for a CameraFrame.
     pub frame: zl_frame,
+    /// Likewise for a PointCloud, an OccupancyGrid, an ObjectArray and an AudioFrame.
+    pub cloud: zl_cloud,
+    pub grid: zl_grid,
+    pub objects: zl_objects,
+    pub audio: zl_audio,
 }
 
 /// Where and when a message was made. Times are Unix nanoseconds.
@@ -89,9 +95,8 @@ impl From<&Header> for zl_header {
 }
 
 impl zl_message {
-    pub(crate) fn of(message: &AnyMessage) -> Result<Self> {
-        let mut plain =
-            Self { type_name: field(message.type_name()), size: message.extent()?, ..Self::zeroed() };
+    pub(crate) fn of(message: &AnyMessage, type_name: &str) -> Result<Self> {
+        let mut plain = Self { type_name: field(type_name), size: message.extent()?, ..Self::zeroed() };
         match message {
             AnyMessage::Tensor(tensor) => {
                 let (to, ndim) = (&mut plain.tensor, tensor.shape().len());
@@ -115,6 +120,10 @@ impl zl_message {
                     *to = zl_plane { offset, pitch };
                 }
             }
+            AnyMessage::PointCloud(cloud) => plain.cloud = zl_cloud::of(cloud),
+            AnyMessage::OccupancyGrid(grid) => plain.grid = zl_grid::of(grid),
+            AnyMessage::ObjectArray(list) => plain.objects = zl_objects::of(list),
+            AnyMessage::AudioFrame(sound) => plain.audio = zl_audio::of(sound),
             _ => {}
         }
         Ok(plain)
@@ -125,21 +134,31 @@ impl zl_message {
             RawData::NAME => Ok(RawData::new(self.size).into()),
             Tensor::NAME => self.tensor.parse().map(Into::into),
             CameraFrame::NAME => self.frame.parse(self.size).map(Into::into),
+            PointCloud::NAME => self.cloud.parse().map(Into::into),
+            OccupancyGrid::NAME => self.grid.parse().map(Into::into),
+            ObjectArray::NAME => self.objects.parse().map(Into::into),
+            AudioFrame::NAME => self.audio.parse(self.size).map(Into::into),
             other => Err(unsendable(other)),
         }
     }
 }
 
+const SENDABLE: [&str; 7] = [
+    RawData::NAME,
+    Tensor::NAME,
+    CameraFrame::NAME,
+    PointCloud::NAME,
+    OccupancyGrid::NAME,
+    ObjectArray::NAME,
+    AudioFrame::NAME,
+];
+
 pub fn sendable(type_name: &str) -> Result<&str> {
-    if [RawData::NAME, Tensor::NAME, CameraFrame::NAME].contains(&type_name) {
-        Ok(type_name)
-    } else {
-        Err(unsendable(type_name))
-    }
+    if SENDABLE.contains(&type_name) { Ok(type_name) } else { Err(unsendable(type_name)) }
 }
 
 fn unsendable(type_name: &str) -> Error {
-    Error::Invalid(format!("the type {type_name:?} cannot be sent; valid are RawData, Tensor, CameraFrame"))
+    Error::Invalid(format!("the type {type_name:?} cannot be sent; valid are {}", SENDABLE.join(", ")))
 }
 
 impl zl_tensor {
@@ -201,13 +220,8 @@ pub unsafe extern "C" fn zl_message_tensor(
 ) -> zl_status {
     // SAFETY: each pointer is NULL or what its type says, and `shape` has `ndim` sizes.
     guard(|| unsafe {
-        let shape = match ndim {
-            0 => &[],
-            1..=Tensor::MAX_RANK => {
-                std::slice::from_raw_parts(given((!shape.is_null()).then_some(shape), "shape")?, ndim)
-            }
-            _ => return Err(too_many(ndim)),
-        };
+        let shape =
+            if ndim <= Tensor::MAX_RANK { items(shape, ndim, "shape")? } else { return Err(too_many(ndim)) };
         fill(message, Tensor::new(shape, text(dtype, "dtype")?.parse()?)?.into())
     })
 }
@@ -231,6 +245,6 @@ pub unsafe extern "C" fn zl_message_frame(
 /// `place` must be NULL or writable.
 pub unsafe fn fill(place: *mut zl_message, message: AnyMessage) -> Result<()> {
     // SAFETY: the caller vouches for it.
-    unsafe { output(place, "message") }?.write(zl_message::of(&message)?);
+    unsafe { output(place, "message") }?.write(zl_message::of(&message, message.kind())?);
     Ok(())
 }

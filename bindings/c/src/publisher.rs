@@ -12,7 +12,7 @@ use crate::values::{free, given, limit, new_handle, output, take, text, zl_strea
 pub struct zl_publisher(Publisher<AnyMessage>);
 
 /// A slot that is being written. It is for one thread at a time.
-pub struct zl_loan(Loan<AnyMessage>);
+pub struct zl_loan(pub(crate) Loan<AnyMessage>);
 
 /// A publisher's counters.
 #[repr(C)]
@@ -27,7 +27,7 @@ pub struct zl_publisher_stats {
     pub free_slots: usize,
 }
 
-/// Starts publishing "RawData", "Tensor" or "CameraFrame" on a URL.
+/// Starts publishing a container, such as "RawData", "Tensor" or "CameraFrame", on a URL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zl_publisher_new(
     url: *const c_char,

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 
 use zerolane::{AnyMessage, Error, Sample, Subscriber};
 
-use crate::message::{fill, zl_header, zl_message};
+use crate::message::{zl_header, zl_message};
 use crate::status::{guard, nothing_yet, zl_status};
 use crate::values::{device_number, free, given, limit, new_handle, output, text, zl_stream};
 
@@ -13,7 +13,7 @@ use crate::values::{device_number, free, given, limit, new_handle, output, text,
 pub struct zl_subscriber(Subscriber<AnyMessage>);
 
 /// A received message. It outlives its subscriber and its publisher, and any thread may read or free it.
-pub struct zl_sample(Sample<AnyMessage>);
+pub struct zl_sample(pub(crate) Sample<AnyMessage>);
 
 /// A subscriber's counters.
 #[repr(C)]
@@ -155,7 +155,11 @@ pub unsafe extern "C" fn zl_sample_message(
     message: *mut zl_message,
 ) -> zl_status {
     // SAFETY: it is NULL or writable.
-    guard(|| unsafe { fill(message, *given(sample, "sample")?.0) })
+    guard(|| unsafe {
+        let sample = &given(sample, "sample")?.0;
+        output(message, "message")?.write(zl_message::of(sample, sample.message_type().name())?);
+        Ok(())
+    })
 }
 
 /// The payload's length in bytes.

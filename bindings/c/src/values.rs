@@ -49,6 +49,17 @@ pub unsafe fn output<'a, T>(place: *mut T, name: &str) -> Result<&'a mut MaybeUn
     given(unsafe { place.cast::<MaybeUninit<T>>().as_mut() }, name)
 }
 
+/// # Safety
+///
+/// Unless it is NULL or `count` is 0, `first` must point to that many.
+pub unsafe fn items<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        // SAFETY: the caller vouches for it.
+        _ => given((!first.is_null()).then(|| unsafe { std::slice::from_raw_parts(first, count) }), name),
+    }
+}
+
 /// Like [`output`], for a handle, which is NULL unless the call succeeds.
 ///
 /// # Safety

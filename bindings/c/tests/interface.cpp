@@ -133,9 +133,63 @@ static void raw_streams_and_device_pointers() {
     assert(publisher.stats().copies == 1 && subscriber.stats().copies == 1);
 }
 
+static void clouds_are_quantised_and_stored() {
+    zl::Subscriber any("clouds");
+    zl::Publisher lidar("clouds", "PointCloud");
+    const float points[3][4] = {{1, 1, 1, 7}, {1.5, 1.5, 1.5, 8}, {99, 0, 0, 9}};
+    const std::vector<zl_point_field> fields = {
+        {"x", "float32", 0, 1}, {"y", "float32", 4, 1}, {"z", "float32", 8, 1}, {"intensity", "float32", 12, 1}};
+    zl::Message target = zl::cloud(fields, 16, 0);
+    target.cloud.capacity = 3, target.cloud.columns = target.cloud.quantized = true;
+    for (int axis = 0; axis < 3; axis++) target.cloud.min[axis] = -4, target.cloud.max[axis] = 4;
+    zl::Loan loan = lidar.loan(target);
+    loan.add_points(zl::cloud(fields, 16, 3), points, sizeof points);
+    loan.downsample(2);
+    loan.publish();
+
+    zl::Sample sample = any.recv();
+    double xyz[1][3];
+    assert(zl_sample_xyz(sample.get(), xyz, 1) == ZL_OK && std::abs(xyz[0][2] - 1.25) < 1e-3);
+    assert(zl_sample_xyz(sample.get(), xyz, 2) == ZL_INVALID);
+    std::vector<uint8_t> stored = sample.to_bytes();
+    zl::Message read;
+    zl::Header header;
+    const void *payload;
+    assert(zl_message_from_bytes(stored.data(), stored.size() - 1, &read, &header, &payload) == ZL_INVALID);
+    assert(zl_message_from_bytes(stored.data(), stored.size(), &read, &header, &payload) == ZL_OK);
+    zl_point_field field;
+    size_t start, stride;
+    assert(zl_cloud_field(&read.cloud, 3, &field, &start, &stride) == ZL_OK && std::string(field.name) == "intensity");
+    assert(read.cloud.dropped == 1 && stride == 4 && static_cast<const float *>(payload)[start / 4] == 7);
+    lidar.publish_from(read, payload, read.size);
+    assert(any.recv().to_vector() == sample.to_vector());
+}
+
+static zl::Message there_and_back(const zl::Message &message) {
+    zl::Subscriber any("others");
+    zl::Publisher publisher("others", message.type_name);
+    publisher.loan(message).publish();
+    return any.recv().message();
+}
+
+static void grids_objects_and_sound_keep_their_fields() {
+    zl::Message map = zl::grid(4, 2, "uint16", 0.5, 10, 20, std::acos(0)), list = zl::objects(3), sound = zl::audio("aac", 8000, 2, 0);
+    std::strcpy(map.grid.map_id, "floor"), std::strcpy(list.objects.source_id, "radar"), std::strcpy(sound.audio.language, "de");
+    sound.size = 11;
+    map = there_and_back(map), list = there_and_back(list), sound = there_and_back(sound);
+    double x, y;
+    int64_t cell;
+    assert(zl_grid_cell_to_world(&map.grid, 3, 1, &x, &y) == ZL_OK && std::abs(x - 9.25) < 1e-9);
+    assert(zl_grid_world_to_cell(&map.grid, x, y, &cell) == ZL_OK && cell == 7 && std::string(map.grid.map_id) == "floor");
+    assert(map.size == 16 && list.size == 3 * sizeof(zl_object) && std::string(list.objects.source_id) == "radar");
+    assert(sound.size == 11 && sound.audio.channels == 2 && std::string(sound.audio.language) == "de");
+}
+
 int main(int count, char **) {
     tensors_keep_every_field();
     frames_are_padded_or_compressed();
+    clouds_are_quantised_and_stored();
+    grids_objects_and_sound_keep_their_fields();
     misuse_is_an_error();
     if (count > 1) raw_streams_and_device_pointers();
 }

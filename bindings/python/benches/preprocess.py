@@ -6,13 +6,12 @@ Systems take turns, each figure is the median of all turns, and results are comp
 from __future__ import annotations
 
 import importlib.util
-import statistics
-import time
-from typing import Any, Callable
+from typing import Any
 
 import cv2
 import numpy as np
 import zerolane as zl
+from racing import race
 
 CASES = [
     ("nv12", 1920, 1080, 640, 640),
@@ -27,23 +26,6 @@ CASES = [
 ]
 CONVERSIONS = {"nv12": cv2.COLOR_YUV2RGB_NV12, "yuyv": cv2.COLOR_YUV2RGB_YUYV}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-Step = Callable[[], Any]
-
-
-def race(case: str, systems: dict[str, Step], wait: Step = lambda: None, repeats: int = 5) -> None:
-    times: dict[str, list[float]] = {name: [] for name in systems}
-    for _ in range(30):
-        for name, step in systems.items():
-            step()
-            wait()
-            start = time.perf_counter()
-            for _ in range(repeats):
-                step()
-            wait()
-            times[name].append((time.perf_counter() - start) / repeats * 1e6)
-    medians = {name: statistics.median(taken) for name, taken in times.items()}
-    ours, peer = medians.values()
-    print(f"{case:<32}", *(f"{name} {us:7.1f} µs " for name, us in medians.items()), f"{peer / ours:.1f}x")
 
 
 def noise(format: str, width: int, height: int) -> Any:

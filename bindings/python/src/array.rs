@@ -6,14 +6,14 @@ use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use smallvec::SmallVec;
-use zerolane::{AnyMessage, CameraFrame, Location, Message, Tensor};
+use zerolane::{AnyMessage, DType, Location, Message, OccupancyGrid, Owned, PointCloud, Tensor, View};
 
 use crate::cell::GilCell;
 use crate::dlpack::{self, Request};
 use crate::errors::{ClosedError, ExportError, OrRaise, usage};
 use crate::layout::{Layout, tensor_of};
 use crate::memory::{Kind, Memory};
-use crate::ndarrays::{self, Class, Tracked};
+use crate::ndarrays::{self, Form, Tracked};
 
 /// A payload and its description. Frameworks take it through DLPack, without a copy.
 #[pyclass(frozen, subclass, module = "zerolane")]
@@ -71,7 +71,7 @@ impl Array {
         &self,
         py: Python<'py>,
         plane: Option<usize>,
-        class: Class,
+        form: Form<'_, 'py>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let state = self.state.borrow(py);
         let (memory, layout) = (state.memory()?.clone(), state.layout.clone_ref(py));
@@ -82,10 +82,11 @@ impl Array {
         let is_loan = state.tracked.is_some();
         drop(state);
         let tensor = if plane.is_some() { &tensor_of(&layout.message, plane)? } else { layout.tensor()? };
+        let form = Form { record: layout.record(py)?.filter(|_| plane.is_none()), ..form };
         if !is_loan {
-            return ndarrays::over(py, memory, tensor, class);
+            return ndarrays::over(py, memory, tensor, form);
         }
-        let new = Tracked::new(py, memory, tensor, class)?;
+        let new = Tracked::new(py, memory, tensor, form)?;
         let array = new.array.bind(py).clone();
         let mut state = self.state.borrow(py);
         // Making it can run other threads, and one of them may have ended the loan.
@@ -103,7 +104,7 @@ impl Array {
                 self.location
             )));
         }
-        ndarrays::over(py, memory, &tensor, Class::Plain)
+        ndarrays::over(py, memory, &tensor, Form::PLAIN)
     }
 
     /// A private copy where the payload is: dense on the host, and laid out as it was on a GPU.
@@ -118,6 +119,7 @@ impl Array {
                 (frame.with_row_alignment(1).into(), (0..frame.planes().len()).map(Some).collect())
             }
             AnyMessage::CameraFrame(frame) => (frame.with_row_alignment(1).into(), vec![None]),
+            AnyMessage::PointCloud(cloud) => return Self::in_rows(py, &memory, cloud),
             AnyMessage::Tensor(tensor) => (tensor.dense().or_raise()?.into(), vec![None]),
             other => (other, vec![None]),
         };
@@ -131,24 +133,58 @@ impl Array {
         Ok((copy, dense))
     }
 
-    fn tensor_field<T>(&self, py: Python<'_>, read: impl FnOnce(&Tensor) -> T) -> PyResult<T> {
-        match &self.state.borrow(py).layout.get().message {
-            AnyMessage::Tensor(tensor) => Ok(read(tensor)),
-            other => Err(PyAttributeError::new_err(format!(
-                "only a Tensor has that, and this is a {}",
-                other.type_name()
-            ))),
-        }
+    /// A private copy of a cloud as plain records, whose coordinates are floats.
+    fn in_rows(py: Python<'_>, memory: &Memory, cloud: PointCloud) -> PyResult<(Arc<Memory>, AnyMessage)> {
+        let schema = if cloud.bounds().is_some() {
+            cloud.schema().with_coordinates(DType::F32).or_raise()?
+        } else {
+            cloud.schema()
+        };
+        let mut rows = Owned::new(PointCloud::with_capacity(schema, cloud.count() as u32)).or_raise()?;
+        memory
+            .read(py, cloud.extent().or_raise()?, |bytes| rows.edit().extend(&View::new(cloud, bytes)?))?
+            .or_raise()?;
+        let bytes = rows.read().bytes();
+        let fill = |target: &mut [u8]| {
+            target.copy_from_slice(bytes);
+            Ok(())
+        };
+        Ok((Memory::owned(bytes.len(), fill)?, (*rows).into()))
     }
 
-    fn frame_field<T>(&self, py: Python<'_>, read: impl FnOnce(&CameraFrame) -> T) -> PyResult<T> {
-        match &self.state.borrow(py).layout.get().message {
-            AnyMessage::CameraFrame(frame) => Ok(read(frame)),
-            other => Err(PyAttributeError::new_err(format!(
-                "only a CameraFrame has that, and this is a {}",
-                other.type_name()
-            ))),
-        }
+    /// Calls `read` with the message and its payload, which from a GPU is a counted download.
+    pub fn read<T: Send>(
+        &self,
+        py: Python<'_>,
+        read: impl FnOnce(View<'_, AnyMessage>) -> zerolane::Result<T> + Send,
+    ) -> PyResult<T> {
+        let (memory, message) = self.contents(py)?;
+        let len = message.extent().or_raise()?;
+        let memory = if self.location == Location::Host { memory } else { memory.download(py, len)? };
+        memory.read(py, len, |bytes| read(View::new(message, bytes)?))?.or_raise()
+    }
+
+    pub fn description(&self, py: Python<'_>) -> Py<Layout> {
+        self.state.borrow(py).layout.clone_ref(py)
+    }
+
+    fn grid(&self, py: Python<'_>) -> PyResult<OccupancyGrid> {
+        let AnyMessage::OccupancyGrid(grid) = self.description(py).get().message else {
+            return Err(usage!("only an OccupancyGrid has cells"));
+        };
+        Ok(grid)
+    }
+
+    fn cloud(&self, py: Python<'_>) -> PyResult<PointCloud> {
+        let AnyMessage::PointCloud(cloud) = self.description(py).get().message else {
+            return Err(usage!("only a PointCloud has points"));
+        };
+        Ok(cloud)
+    }
+
+    /// The dimensions of numpy(), in which a record is one element.
+    fn rank(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(self.layout(py)?.shape().len() - usize::from(self.description(py).get().record(py)?.is_some()))
     }
 
     fn layout(&self, py: Python<'_>) -> PyResult<Tensor> {
@@ -163,7 +199,7 @@ impl Array {
     /// A device payload is downloaded, which waits and counts as a copy. That array is read-only too.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         if self.location == Location::Host {
-            return self.ndarray(py, None, Class::Plain);
+            return self.ndarray(py, None, Form::PLAIN);
         }
         let (memory, tensor) = self.exportable(py)?;
         if self.state.borrow(py).tracked.is_some() {
@@ -172,8 +208,9 @@ impl Array {
                 self.location
             ));
         }
-        let array =
-            ndarrays::over(py, memory.download(py, tensor.extent().or_raise()?)?, &tensor, Class::Plain)?;
+        let layout = self.description(py);
+        let form = Form { record: layout.get().record(py)?, ..Form::PLAIN };
+        let array = ndarrays::over(py, memory.download(py, tensor.extent().or_raise()?)?, &tensor, form)?;
         array.call_method1("setflags", (false,))?;
         Ok(array)
     }
@@ -182,7 +219,7 @@ impl Array {
     fn plane<'py>(&self, py: Python<'py>, index: isize) -> PyResult<Bound<'py, PyAny>> {
         let index = usize::try_from(index).map_err(|_| usage!("there is no plane {index}"))?;
         if self.location == Location::Host {
-            return self.ndarray(py, Some(index), Class::HostArray);
+            return self.ndarray(py, Some(index), Form::HOST_ARRAY);
         }
         let (memory, message) = self.contents(py)?;
         let is_loan = self.state.borrow(py).tracked.is_some();
@@ -193,16 +230,61 @@ impl Array {
         .into_any())
     }
 
+    /// One field of a cloud's points, as it is stored and without a copy, in the way of plane().
+    fn field<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyAny>> {
+        let schema = self.cloud(py)?.schema();
+        let wanted = schema.field(&name).or_raise()?;
+        self.plane(py, schema.fields().iter().take_while(|field| *field != wanted).count() as isize)
+    }
+
+    /// A cloud's coordinates as a new float64 array of shape (points, 3), however they are stored.
+    fn xyz<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let cloud = self.cloud(py)?;
+        let flat = self.read(py, |view| view.with(cloud)?.to_xyz())?.into_flattened();
+        numpy::PyArray1::from_vec(py, flat).call_method1("reshape", (cloud.count(), 3))
+    }
+
+    /// The column and row of a grid that a point of the world lies in, or None.
+    fn world_to_cell(&self, py: Python<'_>, x: f64, y: f64) -> PyResult<Option<(u32, u32)>> {
+        Ok(self.grid(py)?.world_to_cell(x, y))
+    }
+
+    /// The centre of a grid's cell in the world.
+    fn cell_to_world(&self, py: Python<'_>, column: u32, row: u32) -> PyResult<(f64, f64)> {
+        Ok(self.grid(py)?.cell_to_world(column, row))
+    }
+
+    /// A standard message, or one of a type that its publisher has defined, as a dataclass.
+    fn decode<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, layout) = (this.py(), this.get().description(this.py()));
+        let known =
+            layout.get().message_type.as_ref().and_then(|known| Some((known.name(), known.definition()?)));
+        let (name, definition) =
+            known.ok_or_else(|| usage!("a {} is no struct; use numpy()", layout.get().type_name()))?;
+        py.import(pyo3::intern!(py, "zerolane.msg"))?
+            .call_method1(pyo3::intern!(py, "_restore"), (name, definition, this.get().numpy(py)?))
+    }
+
+    fn _detail<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyAny>> {
+        crate::details::detail(py, &self.description(py).get().message, &name)
+    }
+
     /// A private, writable copy that holds no slot: a NumPy array on the host, and an Array on a GPU.
     fn copy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (memory, message) = self.duplicate(py)?;
+        let layout = Layout::typed(py, message, self.description(py).get().message_type.as_ref())?;
         match tensor_of(&message, None) {
             Ok(tensor)
                 if self.location == Location::Host && ndarrays::descriptor(py, tensor.dtype()).is_ok() =>
             {
-                ndarrays::over(py, memory, &tensor, Class::HostArray)
+                ndarrays::over(
+                    py,
+                    memory,
+                    &tensor,
+                    Form { record: layout.get().record(py)?, host_array: true },
+                )
             }
-            _ => Ok(Bound::new(py, Self::new(memory, Layout::new(py, message)?, false))?.into_any()),
+            _ => Ok(Bound::new(py, Self::new(memory, layout, false))?.into_any()),
         }
     }
 
@@ -295,10 +377,10 @@ impl Array {
         Ok(interface)
     }
 
-    /// "Tensor", "CameraFrame", "RawData", or the name of another type, whose payload is then plain bytes.
+    /// The name of its type, such as "Tensor" or "sensor_msgs/msg/Imu".
     #[getter]
     fn r#type(&self, py: Python<'_>) -> String {
-        self.state.borrow(py).layout.get().message.type_name().into()
+        self.state.borrow(py).layout.get().type_name().into()
     }
 
     /// "cpu" or "cuda:N".
@@ -322,100 +404,25 @@ impl Array {
     /// The shape of numpy().
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.layout(py)?.shape())
+        PyTuple::new(py, &self.layout(py)?.shape()[..self.rank(py)?])
     }
 
-    /// The strides of numpy(), counted in elements.
+    /// The strides of numpy(), counted in elements, or for records in bytes.
     #[getter]
     fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.layout(py)?.strides())
+        PyTuple::new(py, &self.layout(py)?.strides()[..self.rank(py)?])
     }
 
-    /// The name of the element type, such as "float32".
+    /// The name of the element type, such as "float32", or the structured dtype of records.
     #[getter]
-    fn dtype(&self, py: Python<'_>) -> PyResult<&'static str> {
-        Ok(self
-            .frame_field(py, |frame| frame.format().dtype())
-            .or_else(|_| self.layout(py).map(|all| all.dtype()))?
-            .name())
-    }
-
-    /// A tensor's name.
-    #[getter]
-    fn name(&self, py: Python<'_>) -> PyResult<String> {
-        self.tensor_field(py, |tensor| tensor.name().into())
-    }
-
-    /// The model that made or takes a tensor.
-    #[getter]
-    fn model_id(&self, py: Python<'_>) -> PyResult<String> {
-        self.tensor_field(py, |tensor| tensor.model_id().into())
-    }
-
-    /// What a tensor's dimensions mean, such as "NCHW".
-    #[getter(layout)]
-    fn layout_text(&self, py: Python<'_>) -> PyResult<String> {
-        self.tensor_field(py, |tensor| tensor.layout().into())
-    }
-
-    /// The size of one step of a quantised tensor, or None.
-    #[getter]
-    fn scale(&self, py: Python<'_>) -> PyResult<Option<f64>> {
-        self.tensor_field(py, |tensor| tensor.quantization().map(|steps| steps.scale))
-    }
-
-    /// The stored value that means 0 in a quantised tensor, or None.
-    #[getter]
-    fn zero_point(&self, py: Python<'_>) -> PyResult<Option<i64>> {
-        self.tensor_field(py, |tensor| tensor.quantization().map(|steps| steps.zero_point))
-    }
-
-    /// A frame's width in pixels.
-    #[getter]
-    fn width(&self, py: Python<'_>) -> PyResult<u32> {
-        self.frame_field(py, CameraFrame::width)
-    }
-
-    /// A frame's height in pixels.
-    #[getter]
-    fn height(&self, py: Python<'_>) -> PyResult<u32> {
-        self.frame_field(py, CameraFrame::height)
-    }
-
-    /// A frame's pixel format, such as "rgb8".
-    #[getter]
-    fn format(&self, py: Python<'_>) -> PyResult<&'static str> {
-        self.frame_field(py, |frame| frame.format().name())
-    }
-
-    /// The offset and the pitch of each of a frame's planes, in bytes.
-    #[getter]
-    fn planes(&self, py: Python<'_>) -> PyResult<Vec<(usize, usize)>> {
-        self.frame_field(py, |frame| frame.planes().iter().map(|plane| (plane.offset, plane.pitch)).collect())
-    }
-
-    /// The number of a frame's camera within its rig.
-    #[getter]
-    fn channel(&self, py: Python<'_>) -> PyResult<u32> {
-        self.frame_field(py, CameraFrame::channel)
-    }
-
-    /// The nominal rate of a frame's camera, in Hz.
-    #[getter]
-    fn frequency(&self, py: Python<'_>) -> PyResult<f32> {
-        self.frame_field(py, CameraFrame::frequency)
-    }
-
-    /// A YUV frame's colour space: "bt601", "bt601_full", "bt709" or "bt709_full".
-    #[getter]
-    fn color(&self, py: Python<'_>) -> PyResult<&'static str> {
-        self.frame_field(py, |frame| frame.color().name())
-    }
-
-    /// "I", "P", "B" or "unknown".
-    #[getter]
-    fn picture_type(&self, py: Python<'_>) -> PyResult<&'static str> {
-        self.frame_field(py, |frame| frame.picture_type().name())
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let layout = self.description(py);
+        let dtype = match (layout.get().record(py)?, &layout.get().message) {
+            (Some(record), _) => return Ok(record.clone().into_any()),
+            (_, AnyMessage::CameraFrame(frame)) => frame.format().dtype(),
+            _ => layout.get().tensor()?.dtype(),
+        };
+        Ok(pyo3::types::PyString::new(py, dtype.name()).into_any())
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
@@ -428,7 +435,7 @@ impl Array {
         Ok(format!(
             "<{} of {}, {what}, on {}>",
             this.get_type().name()?,
-            message.type_name(),
+            zerolane::printable(&this.get().r#type(this.py())),
             this.get().location
         ))
     }

@@ -7,6 +7,7 @@ import_exception!(zerolane._errors, Error);
 import_exception!(zerolane._errors, BackpressureError);
 import_exception!(zerolane._errors, ClosedError);
 import_exception!(zerolane._errors, ExportError);
+import_exception!(zerolane._errors, ServiceError);
 import_exception!(zerolane._errors, UsageError);
 
 pub fn exception(error: zerolane::Error) -> PyErr {
@@ -16,6 +17,7 @@ pub fn exception(error: zerolane::Error) -> PyErr {
         zerolane::Error::Behind { .. } | zerolane::Error::PoolFull { .. } => BackpressureError::new_err(text),
         zerolane::Error::Url { .. } | zerolane::Error::Invalid(_) => UsageError::new_err(text),
         zerolane::Error::Closed => ClosedError::new_err(text),
+        zerolane::Error::Service { .. } => ServiceError::new_err(text),
         _ => Error::new_err(text),
     }
 }

@@ -7,43 +7,16 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
 use zerolane::{
-    AnyMessage, CameraFrame, Container, DType, Location, PixelFormat, Plane, Quantization, RawData, Tensor,
+    AnyMessage, CameraFrame, Container, DType, Encoded, Location, PixelFormat, Plane, Quantization, RawData,
+    Records, Tensor,
 };
 
 use crate::errors::{OrRaise, usage};
 use crate::stream::UserStream;
+use crate::types::{Kind, Type};
 
 pub fn url(url: &Bound<'_, PyAny>) -> PyResult<zerolane::Url> {
     url.extract::<String>().map_err(|_| usage!("a URL is a string, and {url:?} is not"))?.parse().or_raise()
-}
-
-/// The types that Python can publish.
-#[derive(Clone, Copy)]
-pub enum Type {
-    RawData,
-    Tensor,
-    CameraFrame,
-}
-
-impl Type {
-    /// Takes one of `zerolane/_types.py`'s classes.
-    pub fn of(class: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let name = class.getattr_opt("TYPE_NAME")?.map(|name| name.to_string());
-        let found = [Self::RawData, Self::Tensor, Self::CameraFrame]
-            .into_iter()
-            .find(|known| name.as_deref() == Some(known.name()));
-        found.ok_or_else(|| {
-            usage!("{class:?} is not zerolane.Tensor, zerolane.CameraFrame or zerolane.RawData")
-        })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RawData => RawData::NAME,
-            Self::Tensor => Tensor::NAME,
-            Self::CameraFrame => CameraFrame::NAME,
-        }
-    }
 }
 
 /// Arguments that are looked up by interned name, and no longer once all have been found. With a parameter
@@ -71,15 +44,16 @@ pub(crate) use field;
 macro_rules! leading {
     ($fields:expr, $name:literal, $convert:expr) => {
         match $fields.next_positional() {
-            Some(value) => convert($name, &value, $convert)?,
+            Some(value) => $crate::fields::convert($name, &value, $convert)?,
             None => field!($fields, $name, $convert),
         }
     };
 }
+pub(crate) use leading;
 
 type Convert<'py, T> = fn(&Bound<'py, PyAny>) -> PyResult<T>;
 
-fn convert<'py, T>(
+pub fn convert<'py, T>(
     name: impl std::fmt::Display,
     value: &Bound<'py, PyAny>,
     convert: Convert<'py, T>,
@@ -96,7 +70,7 @@ pub fn number<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>) -> PyRe
     value.extract().map_err(Into::into)
 }
 
-fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
+pub fn text(value: &Bound<'_, PyAny>) -> PyResult<String> {
     value.extract()
 }
 
@@ -123,7 +97,7 @@ pub fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
 }
 
 /// Takes a sequence of sizes, or one size.
-fn shape(value: &Bound<'_, PyAny>) -> PyResult<SmallVec<[usize; Tensor::MAX_RANK]>> {
+pub fn shape(value: &Bound<'_, PyAny>) -> PyResult<SmallVec<[usize; Tensor::MAX_RANK]>> {
     match value.cast::<PyTuple>() {
         Ok(sizes) => sizes.iter_borrowed().map(|size| size.extract()).collect(),
         Err(_) => {
@@ -169,7 +143,7 @@ impl<'a, 'py> Fields<'a, 'py> {
         }
     }
 
-    fn next_positional(&self) -> Option<Bound<'py, PyAny>> {
+    pub fn next_positional(&self) -> Option<Bound<'py, PyAny>> {
         let all = self.positional.filter(|all| self.next.get() < all.len())?;
         all.get_item(self.next.replace(self.next.get() + 1)).ok()
     }
@@ -203,23 +177,24 @@ impl<'a, 'py> Fields<'a, 'py> {
         self.keywords.map_or("[]".into(), |all| all.keys().to_string())
     }
 
+    pub fn missing(&self, kind: &str, name: &str) -> PyErr {
+        usage!("a {kind} needs {name}, and was given {}", self.given())
+    }
+
     fn is_spent(&self) -> bool {
         self.is_read() && self.positional.is_none_or(|all| self.next.get() >= all.len())
     }
 
     /// Fails if an argument has not been asked for.
-    pub fn finish(&self, kind: Type) -> PyResult<()> {
+    pub fn finish(&self, kind: &Type) -> PyResult<()> {
         if self.is_spent() {
             return Ok(());
         }
-        let own = match kind {
-            Type::RawData => "size (only loan)",
-            Type::Tensor => "shape, dtype, strides (only loan), name, model_id, layout, scale, zero_point",
-            Type::CameraFrame => {
-                "width, height, format, size, planes, row_alignment (the last three only loan), channel, frequency, color, picture_type"
-            }
-        };
-        self.finish_with(&format!("a {} takes {own}, device, stream, frame_id and time_meas", kind.name()))
+        self.finish_with(&format!(
+            "a {} takes {}, device, stream, frame_id and time_meas",
+            kind.name(),
+            kind.arguments()
+        ))
     }
 
     /// The same, with a sentence that says what is taken.
@@ -231,13 +206,23 @@ impl<'a, 'py> Fields<'a, 'py> {
     }
 
     /// The message that `loan` is asked for.
-    pub fn for_loan(&self, kind: Type) -> PyResult<AnyMessage> {
-        let missing = |name| usage!("a {} loan needs {name}, and was given {}", kind.name(), self.given());
-        Ok(match kind {
-            Type::RawData => {
+    pub fn for_loan(&self, kind: &Type) -> PyResult<AnyMessage> {
+        let missing = |name| self.missing(&format!("{} loan", kind.name()), name);
+        Ok(match kind.kind {
+            Kind::PointCloud => self.cloud_loan()?.into(),
+            Kind::OccupancyGrid => self.grid(None)?.into(),
+            Kind::ObjectArray => {
+                self.objects(leading!(self, "count", number).ok_or_else(|| missing("count"))?)?.into()
+            }
+            Kind::AudioFrame => self.sound(None)?,
+            Kind::Plain(size) => Records { size, count: leading!(self, "count", number).unwrap_or(1) }.into(),
+            Kind::Struct => {
+                Encoded { len: leading!(self, "size", number).ok_or_else(|| missing("size"))? }.into()
+            }
+            Kind::RawData => {
                 RawData::new(leading!(self, "size", number).ok_or_else(|| missing("size"))?).into()
             }
-            Type::Tensor => {
+            Kind::Tensor => {
                 let shape = leading!(self, "shape", shape).ok_or_else(|| missing("shape"))?;
                 let dtype = leading!(self, "dtype", dtype).unwrap_or(DType::F32);
                 let tensor = match field!(self, "strides", number::<Vec<isize>>) {
@@ -246,7 +231,7 @@ impl<'a, 'py> Fields<'a, 'py> {
                 };
                 self.label_tensor(tensor.or_raise()?)?.into()
             }
-            Type::CameraFrame => {
+            Kind::CameraFrame => {
                 let width = leading!(self, "width", number).ok_or_else(|| missing("width"))?;
                 let height = leading!(self, "height", number).ok_or_else(|| missing("height"))?;
                 let format: PixelFormat = leading!(self, "format", named).ok_or_else(|| missing("format"))?;
@@ -269,50 +254,54 @@ impl<'a, 'py> Fields<'a, 'py> {
     }
 
     /// The message that `publish` makes of an array that is laid out as `layout`.
-    pub fn for_array(&self, kind: Type, layout: Tensor) -> PyResult<AnyMessage> {
+    pub fn for_array(&self, kind: &Type, layout: Tensor) -> PyResult<AnyMessage> {
         let len = layout.element_count() * layout.dtype().size();
-        match kind {
-            Type::Tensor => self.label_tensor(layout).map(Into::into),
+        match kind.kind {
+            Kind::Tensor => self.label_tensor(layout).map(Into::into),
             _ if !layout.is_dense() => Err(usage!(
                 "a {} on a GPU has to be contiguous, and strides {:?} are not",
                 kind.name(),
                 layout.strides()
             )),
-            Type::RawData => Ok(RawData::new(len).into()),
-            Type::CameraFrame => {
-                let format: PixelFormat = field!(self, "format", named)
-                    .ok_or_else(|| usage!("a frame needs format=, such as \"bgr8\""))?;
-                let side = |size: usize| u32::try_from(size).unwrap_or(0);
-                let (width, height) = match (format.plane_count(), layout.shape()) {
-                    (1, &[height, width, ..]) | (3, &[_, height, width]) => (side(width), side(height)),
-                    (2 | 3, &[rows, width]) => (side(width), side(rows * 2 / 3)),
-                    _ => (0, 0),
-                };
-                let (width, height) =
-                    (field!(self, "width").unwrap_or(width), field!(self, "height").unwrap_or(height));
-                let frame = match format.is_compressed() {
-                    true => CameraFrame::compressed(width, height, format, len),
-                    false => CameraFrame::new(width, height, format),
-                };
-                let sizes = |tensor: &Tensor| {
-                    tensor.shape().iter().copied().filter(|&size| size != 1).collect::<Vec<_>>()
-                };
-                // A flat array stands for any frame of its length.
-                let fits = frame.payload_len().is_ok_and(|needed| needed == len)
-                    && (layout.shape().len() == 1
-                        || frame.tensor().is_ok_and(|tensor| sizes(&tensor) == sizes(&layout)));
-                if !fits || layout.dtype() != format.dtype() {
-                    return Err(usage!(
-                        "{format} takes {} in the shape {}, and not {} in the shape {:?}",
-                        format.dtype(),
-                        usual_shape(format),
-                        layout.dtype(),
-                        layout.shape()
-                    ));
-                }
-                self.label_frame(frame).map(Into::into)
-            }
+            Kind::OccupancyGrid => self.grid(Some(&layout)).map(Into::into),
+            Kind::AudioFrame => self.sound(Some(&layout)),
+            Kind::CameraFrame => self.frame(layout),
+            _ => Ok(RawData::new(len).into()),
         }
+    }
+
+    pub fn frame(&self, layout: Tensor) -> PyResult<AnyMessage> {
+        let len = layout.element_count() * layout.dtype().size();
+        let format: PixelFormat =
+            field!(self, "format", named).ok_or_else(|| usage!("a frame needs format=, such as \"bgr8\""))?;
+        let side = |size: usize| u32::try_from(size).unwrap_or(0);
+        let (width, height) = match (format.plane_count(), layout.shape()) {
+            (1, &[height, width, ..]) | (3, &[_, height, width]) => (side(width), side(height)),
+            (2 | 3, &[rows, width]) => (side(width), side(rows * 2 / 3)),
+            _ => (0, 0),
+        };
+        let (width, height) =
+            (field!(self, "width").unwrap_or(width), field!(self, "height").unwrap_or(height));
+        let frame = match format.is_compressed() {
+            true => CameraFrame::compressed(width, height, format, len),
+            false => CameraFrame::new(width, height, format),
+        };
+        let sizes =
+            |tensor: &Tensor| tensor.shape().iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
+        // A flat array stands for any frame of its length.
+        let fits = frame.payload_len().is_ok_and(|needed| needed == len)
+            && (layout.shape().len() == 1
+                || frame.tensor().is_ok_and(|tensor| sizes(&tensor) == sizes(&layout)));
+        if !fits || layout.dtype() != format.dtype() {
+            return Err(usage!(
+                "{format} takes {} in the shape {}, and not {} in the shape {:?}",
+                format.dtype(),
+                usual_shape(format),
+                layout.dtype(),
+                layout.shape()
+            ));
+        }
+        self.label_frame(frame).map(Into::into)
     }
 
     pub fn label_tensor(&self, mut tensor: Tensor) -> PyResult<Tensor> {

@@ -5,6 +5,8 @@
 mod array;
 mod blocking;
 mod cell;
+mod containers;
+mod details;
 mod dlpack;
 mod errors;
 mod fields;
@@ -15,10 +17,15 @@ mod memory;
 mod ndarrays;
 mod preprocess;
 mod publisher;
+mod records;
 mod sample;
+mod service;
+mod shared;
 mod source;
 mod stream;
+mod structs;
 mod subscriber;
+mod types;
 
 use pyo3::prelude::*;
 
@@ -33,7 +40,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<sample::Header>()?;
     module.add_class::<sample::Sample>()?;
     module.add_class::<subscriber::Subscriber>()?;
+    module.add_class::<service::Call>()?;
+    module.add_class::<service::Client>()?;
+    module.add_class::<service::Server>()?;
+    module.add_class::<structs::Schema>()?;
+    module.add_function(wrap_pyfunction!(records::_object_fields, module)?)?;
+    module.add_function(wrap_pyfunction!(sample::from_bytes, module)?)?;
     let py = module.py();
+    details::add_properties(&py.get_type::<array::Array>())?;
     [py.get_type::<array::Array>(), py.get_type::<loan::Loan>(), py.get_type::<sample::Sample>()]
         .iter()
         .try_for_each(ndarrays::add_buffer_protocol)

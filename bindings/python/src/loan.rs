@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use zerolane::{AnyMessage, Message, Resizable};
+use zerolane::{AnyMessage, Editor, Encoded, Message, PointCloud, Records, Resizable, View};
 
 use crate::array::Array;
 use crate::blocking::patiently;
@@ -13,6 +13,8 @@ use crate::errors::{ClosedError, OrRaise, usage};
 use crate::layout::Layout;
 use crate::memory::{Kind, Lent, Memory};
 use crate::publisher::Publisher;
+use crate::records;
+use crate::service::Call;
 
 /// A slot of the publisher's pool, to be written in place. It is not cleared.
 ///
@@ -35,8 +37,19 @@ pub fn send(
     py: Python<'_>,
     publisher: &Publisher,
     unsent: &mut Option<zerolane::Loan<AnyMessage>>,
-) -> PyResult<()> {
-    patiently(py, publisher.inner.url().timeout(), |slice| zerolane::Loan::publish_within(unsent, slice))
+) -> PyResult<Option<Call>> {
+    let ticket = patiently(py, publisher.inner.url().timeout(), |slice| publisher.route.send(unsent, slice))?;
+    Ok(publisher.route.call(ticket))
+}
+
+pub fn edit_cloud(
+    loan: &mut zerolane::Loan<AnyMessage>,
+    edit: impl FnOnce(&mut Editor<'_, PointCloud>) -> zerolane::Result<()>,
+) -> zerolane::Result<()> {
+    let AnyMessage::PointCloud(cloud) = **loan else {
+        return Err(zerolane::Error::Invalid("only a PointCloud has points".into()));
+    };
+    loan.edit()?.edit_as(cloud, edit)?
 }
 
 impl Loan {
@@ -80,8 +93,17 @@ impl Loan {
             **loan
         };
         drop(state);
-        let layout = Layout::new(this.py(), message)?;
-        this.as_super().get().state.borrow(this.py()).layout = layout;
+        let layout =
+            Layout::typed(this.py(), message, Some(this.get().publisher.get().inner.message_type()))?;
+        let mut state = this.as_super().get().state.borrow(this.py());
+        if state.layout.get().tensor().ok() != layout.get().tensor().ok()
+            || matches!(message, AnyMessage::PointCloud(_))
+        {
+            // An array of the old shape stays tracked, but is not handed out again.
+            state.tracked.iter_mut().flatten().for_each(|(plane, _)| *plane = Some(usize::MAX));
+        }
+        let earlier = std::mem::replace(&mut state.layout, layout);
+        drop((state, earlier));
         Ok(())
     }
 }
@@ -92,7 +114,7 @@ impl Loan {
     ///
     /// Raises BackpressureError if a reliable subscriber's queue stays full. Then nobody has got the message,
     /// and publish() can be called again.
-    fn publish(this: &Bound<'_, Self>) -> PyResult<()> {
+    fn publish(this: &Bound<'_, Self>) -> PyResult<Option<Call>> {
         let (py, own) = (this.py(), this.get());
         let earlier = || Some((own.unsent.borrow(this.py()).take()?, true));
         let (memory, writable) =
@@ -104,9 +126,10 @@ impl Loan {
                     (*state.loan).as_mut().map(|loan| loan.seal(writable)).transpose().or_raise()?;
             }
             // The attempt that nearly always succeeds is made where the loan lies.
-            match zerolane::Loan::publish_within(&mut state.loan, Duration::ZERO) {
+            let route = &own.publisher.get().route;
+            match route.send(&mut state.loan, Duration::ZERO) {
                 Err(error) if error.is_timeout() => {}
-                outcome => return outcome.or_raise(),
+                outcome => return outcome.map(|ticket| route.call(ticket)).or_raise(),
             }
             let mut loan = state.loan.take();
             drop(state);
@@ -121,24 +144,43 @@ impl Loan {
         drop((Self::end(this), unsent));
     }
 
-    /// Cuts a RawData or a compressed frame to the number of bytes that were written.
+    /// Cuts raw data or a compressed payload to the bytes that were written, or a cloud or a list to that many records.
     fn set_len(this: &Bound<'_, Self>, size: isize) -> PyResult<()> {
         let (_, message) = this.as_super().get().contents(this.py())?;
-        let len = message.extent().or_raise()?;
+        let len = match message {
+            AnyMessage::PointCloud(cloud) => cloud.count(),
+            AnyMessage::ObjectArray(list) => list.count(),
+            AnyMessage::Records(records) => records.count,
+            _ => message.extent().or_raise()?,
+        };
         let size = usize::try_from(size)
             .ok()
             .filter(|&size| size <= len)
-            .ok_or_else(|| usage!("a loan of {len} bytes cannot be cut to {size}"))?;
+            .ok_or_else(|| usage!("a loan of {len} cannot be cut to {size}"))?;
         let resized = match message {
             AnyMessage::RawData(raw) => raw.resized(size).map(AnyMessage::from),
             AnyMessage::CameraFrame(frame) => frame.resized(size).map(AnyMessage::from),
-            other => return Err(usage!("the length of a {} follows from its shape", other.type_name())),
+            AnyMessage::AudioFrame(sound) => sound.resized(size).map(AnyMessage::from),
+            AnyMessage::PointCloud(cloud) => cloud.truncated(size as u32).map(AnyMessage::from),
+            AnyMessage::ObjectArray(list) => Ok(list.truncated(size as u32).into()),
+            AnyMessage::Records(records) => Ok(Records { count: size, ..records }.into()),
+            AnyMessage::Encoded(_) => Ok(Encoded { len: size }.into()),
+            other => return Err(usage!("the length of a {} follows from its shape", other.kind())),
         };
-        Self::change(this, |loan| loan.set_message(resized?))?;
-        // An array of the old length stays tracked, but is not handed out again.
-        let mut state = this.as_super().get().state.borrow(this.py());
-        state.tracked.iter_mut().flatten().for_each(|(plane, _)| *plane = Some(usize::MAX));
-        Ok(())
+        Self::change(this, |loan| loan.set_message(resized?))
+    }
+
+    /// Adds points, as publish() takes them, to a host cloud that was lent with a capacity.
+    fn extend(this: &Bound<'_, Self>, points: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (source, cloud) = records::points(points, None)?;
+        // A copy, since the points may be the loan's own.
+        let bytes = source.packed()?.into_owned();
+        Self::change(this, |loan| edit_cloud(loan, |points| points.extend(&View::new(cloud, &bytes)?)))
+    }
+
+    /// Leaves one point of a host cloud for each cube of side voxel, at their centroid.
+    fn downsample(this: &Bound<'_, Self>, voxel: f64) -> PyResult<()> {
+        Self::change(this, |loan| edit_cloud(loan, |points| points.downsample(voxel)))
     }
 
     /// Sets the header's fields and a video frame's picture type, for when they are known only after writing.
@@ -173,7 +215,7 @@ impl Loan {
     fn __exit__(this: &Bound<'_, Self>, exception: &Bound<'_, pyo3::types::PyTuple>) -> PyResult<()> {
         let open = this.as_super().get().state.borrow(this.py()).memory.is_some();
         match exception.get_borrowed_item(0)?.is_none() {
-            true if open => return Self::publish(this),
+            true if open => return Self::publish(this).map(drop),
             true => {}
             false => Self::discard(this),
         }

@@ -1,16 +1,14 @@
 //! `Matcher`.
 
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
-
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use zerolane::{AnyMessage, MatcherStats, Subscriber};
+use zerolane::{AnyMessage, Subscriber};
 
-use crate::blocking::{limit, patiently};
-use crate::errors::{ClosedError, OrRaise, usage};
+use crate::blocking::limit;
+use crate::errors::{OrRaise, usage};
 use crate::layout::LastLayout;
 use crate::sample::Sample;
+use crate::shared::Shared;
 use crate::stream::UserStream;
 
 type Inner = zerolane::Matcher<Vec<Subscriber<AnyMessage>>>;
@@ -18,21 +16,8 @@ type Inner = zerolane::Matcher<Vec<Subscriber<AnyMessage>>>;
 /// Receives one sample from each of several topics, whose time_meas lie within tolerance seconds of each other.
 #[pyclass(frozen, subclass, module = "zerolane._native")]
 pub struct Matcher {
-    /// `None` once it is closed. Nobody waits for the lock with the GIL, or for the GIL with the lock.
-    inner: Mutex<Option<Inner>>,
+    inner: Shared<Inner>,
     layouts: Vec<LastLayout>,
-}
-
-impl Matcher {
-    fn stats(&self, py: Python<'_>) -> PyResult<MatcherStats> {
-        let stats = py
-            .detach(|| self.inner.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Inner::stats));
-        stats.ok_or_else(closed)?.or_raise()
-    }
-}
-
-fn closed() -> PyErr {
-    ClosedError::new_err("the matcher is closed")
 }
 
 #[pymethods]
@@ -47,7 +32,7 @@ impl Matcher {
             .collect::<PyResult<Vec<_>>>()?;
         let tolerance = limit(Some(tolerance))?;
         let open = || Inner::new(parsed.iter().map(Subscriber::new).collect::<Result<_, _>>()?, tolerance);
-        let inner = Mutex::new(Some(urls.py().detach(open).or_raise()?));
+        let inner = Shared::new(urls.py().detach(open).or_raise()?);
         Ok(Self { inner, layouts: given.iter().map(|_| LastLayout::new()).collect() })
     }
 
@@ -60,52 +45,31 @@ impl Matcher {
         stream: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyTuple>> {
         let stream = stream.map(UserStream::new).transpose()?;
-        let samples = patiently(py, limit(timeout)?, |slice| {
-            // Only the first attempt has the GIL, and it is the one that does not wait.
-            let mut inner = match self.inner.try_lock() {
-                Ok(inner) => inner,
-                Err(_) if !slice.is_zero() => self.inner.lock().unwrap_or_else(PoisonError::into_inner),
-                Err(_) => {
-                    return Err(zerolane::Error::Timeout {
-                        what: "another thread".into(),
-                        waited: Duration::ZERO,
-                    });
-                }
-            };
-            inner.as_mut().map(|inner| inner.recv_timeout(slice)).transpose()
-        })?;
+        let samples = self.inner.wait(py, limit(timeout)?, Inner::recv_timeout)?;
         let wrap = |(sample, last)| Sample::wrap(py, last, sample, stream.clone());
-        PyTuple::new(
-            py,
-            samples
-                .ok_or_else(closed)?
-                .into_iter()
-                .zip(&self.layouts)
-                .map(wrap)
-                .collect::<PyResult<Vec<_>>>()?,
-        )
+        PyTuple::new(py, samples.into_iter().zip(&self.layouts).map(wrap).collect::<PyResult<Vec<_>>>()?)
     }
 
     /// Unsubscribes, and ends the waits of other threads. Samples stay valid.
     fn close(&self, py: Python<'_>) {
-        py.detach(|| drop(self.inner.lock().unwrap_or_else(PoisonError::into_inner).take()));
+        self.inner.close(py);
     }
 
     /// How many samples were dropped for having no partners.
     #[getter]
     fn unmatched(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.stats(py)?.unmatched)
+        Ok(self.inner.with(py, Inner::stats)?.unmatched)
     }
 
     /// How many messages were sent but will never be received, over all topics.
     #[getter]
     fn lost(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.stats(py)?.lost)
+        Ok(self.inner.with(py, Inner::stats)?.lost)
     }
 
     /// How many payloads have been copied between host and device, over all topics.
     #[getter]
     fn copies(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.stats(py)?.copies)
+        Ok(self.inner.with(py, Inner::stats)?.copies)
     }
 }

@@ -27,6 +27,11 @@ pub enum Kind {
         address: usize,
         _words: Vec<u64>,
     },
+    /// The payload within a byte form.
+    Viewed {
+        address: usize,
+        _bytes: crate::stream::Owner,
+    },
 }
 
 /// A loan until it is published. It is boxed, since it is large and would be moved many times.
@@ -73,7 +78,7 @@ impl Memory {
     }
 
     pub fn is_writable(&self) -> bool {
-        !matches!(self.kind, Kind::Received(_))
+        !matches!(self.kind, Kind::Received(_) | Kind::Viewed { .. })
     }
 
     /// Where the payload starts. On a GPU, the slot is then fenced behind the work of `consumer`'s stream.
@@ -89,7 +94,7 @@ impl Memory {
     #[inline]
     pub fn address_on(&self, py: Python<'_>, stream: Option<&Stream>) -> PyResult<u64> {
         match (&self.kind, stream) {
-            (Kind::Owned { address, .. }, _) => Ok(*address as u64),
+            (Kind::Owned { address, .. } | Kind::Viewed { address, .. }, _) => Ok(*address as u64),
             (Kind::Received(sample), None) => sample.bytes().map(|bytes| bytes.as_ptr() as u64).or_raise(),
             (Kind::Received(sample), Some(stream)) => sample.device(stream).map(|view| view.ptr()).or_raise(),
             (Kind::Lent(lent), None) => {

@@ -21,11 +21,18 @@ struct Base {
     _memory: Arc<Memory>,
 }
 
-/// `numpy.ndarray`, or our subclass that also has `numpy()`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Class {
-    Plain,
-    HostArray,
+/// What kind of array is made.
+#[derive(Clone, Copy)]
+pub struct Form<'a, 'py> {
+    /// Our subclass that also has `numpy()`, instead of `numpy.ndarray`.
+    pub host_array: bool,
+    /// The dtype of a record, which takes the place of the tensor's last dimension of bytes.
+    pub record: Option<&'a Bound<'py, PyArrayDescr>>,
+}
+
+impl Form<'_, '_> {
+    pub const PLAIN: Self = Self { host_array: false, record: None };
+    pub const HOST_ARRAY: Self = Self { host_array: true, record: None };
 }
 
 pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
@@ -45,22 +52,23 @@ pub fn over<'py>(
     py: Python<'py>,
     memory: Arc<Memory>,
     tensor: &Tensor,
-    class: Class,
+    form: Form<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (address, writable) = (memory.address(py, None)?, memory.is_writable());
-    new_array(address, tensor, writable, class, Bound::new(py, Base { _memory: memory })?.into_any())
+    new_array(address, tensor, writable, form, Bound::new(py, Base { _memory: memory })?.into_any())
 }
 
 fn new_array<'py>(
     address: u64,
     tensor: &Tensor,
     writable: bool,
-    class: Class,
+    form: Form<'_, 'py>,
     base: Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     static HOST_ARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let (py, size) = (base.py(), tensor.dtype().size());
-    let descriptor = descriptor(py, tensor.dtype())?.clone();
+    let record = form.record.filter(|record| tensor.shape().last() == Some(&record.itemsize()) && size == 1);
+    let descriptor = record.map_or_else(|| descriptor(py, tensor.dtype()), Ok)?.clone();
     let (mut shape, mut strides) = ([0; Tensor::MAX_RANK], [0; Tensor::MAX_RANK]);
     for (axis, (&len, &stride)) in tensor.shape().iter().zip(tensor.strides()).enumerate() {
         (shape[axis], strides[axis]) = (len as isize, stride * size as isize);
@@ -70,15 +78,15 @@ fn new_array<'py>(
     // SAFETY: the tensor lies within the memory, which `base` keeps alive. NumPy copies shape and strides, and
     // takes over the references to the descriptor and the base.
     unsafe {
-        let class = match class {
-            Class::Plain => get_type_object(py, NpyTypes::PyArray_Type),
-            Class::HostArray => HOST_ARRAY.import(py, "zerolane._types", "HostArray")?.as_type_ptr(),
+        let class = match form.host_array {
+            false => get_type_object(py, NpyTypes::PyArray_Type),
+            true => HOST_ARRAY.import(py, "zerolane._types", "HostArray")?.as_type_ptr(),
         };
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             class,
             descriptor.into_dtype_ptr(),
-            tensor.shape().len() as c_int,
+            tensor.shape().len() as c_int - c_int::from(record.is_some()),
             shape.as_mut_ptr(),
             strides.as_mut_ptr(),
             first as *mut c_void,
@@ -103,12 +111,17 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    pub fn new(py: Python<'_>, memory: Arc<Memory>, tensor: &Tensor, class: Class) -> PyResult<Self> {
+    pub fn new<'py>(
+        py: Python<'py>,
+        memory: Arc<Memory>,
+        tensor: &Tensor,
+        form: Form<'_, 'py>,
+    ) -> PyResult<Self> {
         let address = memory.address(py, None)?;
         let root =
-            new_array(address, tensor, true, class, Bound::new(py, Base { _memory: memory })?.into_any())?;
+            new_array(address, tensor, true, form, Bound::new(py, Base { _memory: memory })?.into_any())?;
         Ok(Self {
-            array: new_array(address, tensor, true, class, root.clone())?.unbind(),
+            array: new_array(address, tensor, true, form, root.clone())?.unbind(),
             root: root.unbind(),
         })
     }

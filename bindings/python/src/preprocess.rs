@@ -9,10 +9,10 @@ use zerolane::{AnyMessage, CameraFrame, DeviceView, DeviceViewMut, Location, Mes
 
 use crate::array::Array;
 use crate::errors::{OrRaise, usage};
-use crate::fields::{Fields, Type, dtype, field, named, number};
+use crate::fields::{Fields, dtype, field, named, number};
 use crate::layout::Layout;
 use crate::memory::{Kind, Memory};
-use crate::ndarrays::{self, Class};
+use crate::ndarrays::{self, Form};
 use crate::source::Source;
 use crate::stream::{UserStream, fenced, fenced_for};
 
@@ -78,9 +78,13 @@ fn frame_of<'py>(
     let source = Source::of(frame, stream.map(|stream| stream.raw))?;
     let (layout, host) = (source.layout, source.bytes()?);
     let dense = if host.is_some() { layout.dense().or_raise()? } else { layout };
-    let AnyMessage::CameraFrame(described) = fields.for_array(Type::CameraFrame, dense)? else {
-        unreachable!()
-    };
+    if !dense.is_dense() {
+        return Err(usage!(
+            "a frame on a GPU has to be contiguous, and strides {:?} are not",
+            layout.strides()
+        ));
+    }
+    let AnyMessage::CameraFrame(described) = fields.frame(dense)? else { unreachable!() };
     let packed = host.filter(|_| !layout.is_dense()).map(|bytes| {
         Memory::owned(dense.extent().or_raise()?, |target| layout.pack(bytes, target).or_raise())
     });
@@ -225,7 +229,7 @@ impl Preprocess {
         };
         self.run(py, &frame, &(Buffer::Ours(memory.clone()), tensor), index)?;
         match place {
-            Location::Host => ndarrays::over(py, memory, &tensor, Class::HostArray),
+            Location::Host => ndarrays::over(py, memory, &tensor, Form::HOST_ARRAY),
             Location::Cuda(_) => {
                 Ok(Bound::new(py, Array::new(memory, Layout::new(py, tensor.into())?, false))?.into_any())
             }

@@ -1,42 +1,49 @@
 //! `Publisher`.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString, PyTuple};
-use zerolane::{AnyMessage, DeviceView, Location, Message, PublisherStats, Stream};
+use zerolane::{
+    AnyMessage, DeviceView, Encoded, Location, PointCloud, PublisherStats, Records, Setter, Stream, View,
+};
 
 use crate::array::Array;
 use crate::blocking::{copying, limit, patiently};
 use crate::cell::GilCell;
 use crate::errors::{OrRaise, exception, usage};
-use crate::fields::{Common, Fields, Type};
+use crate::fields::{Common, Fields, field};
 use crate::layout::Layout;
-use crate::loan::{Loan, send};
+use crate::loan::{Loan, edit_cloud, send};
 use crate::memory::{Memory, Unsent};
 use crate::sample::Sample;
+use crate::service::{Call, Route};
 use crate::source::Source;
 use crate::stream::fenced;
+use crate::types::{Kind, Type};
+use crate::{records, structs};
 
 /// Sends messages of one type to all subscribers of a topic, out of a pool that it owns.
 #[pyclass(frozen, subclass, module = "zerolane._native")]
 pub struct Publisher {
-    pub inner: zerolane::Publisher<AnyMessage>,
+    pub inner: Arc<zerolane::Publisher<AnyMessage>>,
+    pub route: Route,
     kind: Type,
-    last_call: GilCell<Option<Py<Call>>>,
+    last_call: GilCell<Option<Py<Parsed>>>,
     has_used_gpu: AtomicBool,
 }
 
 /// A call of `loan`. Most repeat the one before, and then need no parsing.
-#[pyclass(frozen, module = "zerolane", name = "_Call")]
-struct Call {
+#[pyclass(frozen, module = "zerolane", name = "_Parsed")]
+struct Parsed {
     args: Py<PyTuple>,
     kwargs: Option<Py<PyDict>>,
     layout: Py<Layout>,
     common: Common,
 }
 
-impl Call {
+impl Parsed {
     #[inline]
     fn is_repeated(&self, args: &Bound<'_, PyTuple>, kwargs: Option<&Bound<'_, PyDict>>) -> bool {
         let equal = |ours: &Bound<'_, PyAny>, theirs: &Bound<'_, PyAny>| {
@@ -64,10 +71,60 @@ fn is_constant(value: &Bound<'_, PyAny>) -> bool {
 }
 
 impl Publisher {
-    fn parse(&self, args: &Bound<'_, PyTuple>, kwargs: Option<&Bound<'_, PyDict>>) -> PyResult<Py<Call>> {
+    pub fn over(inner: Arc<zerolane::Publisher<AnyMessage>>, kind: Type, route: Route) -> Self {
+        Self { inner, route, kind, last_call: GilCell::new(None), has_used_gpu: AtomicBool::new(false) }
+    }
+
+    /// A struct, or its CDR, in a loan.
+    fn encoded(&self, value: &Bound<'_, PyAny>, common: &Common) -> PyResult<Unsent> {
+        let schema = self.kind.message_type.schema().or_raise()?;
+        if common.device.is_some_and(|device| device != Location::Host) {
+            return Err(usage!("a struct travels on the host"));
+        }
+        let cdr = match value.cast::<pyo3::types::PyBytes>() {
+            Ok(cdr) => schema.decode(cdr.as_bytes()).map(|_| cdr.as_bytes().to_vec()).or_raise()?,
+            Err(_) => structs::encode(schema, value)?,
+        };
+        let mut unsent = self.lend(value.py(), &Encoded { len: cdr.len() }.into(), common, Location::Host)?;
+        open(&mut unsent)
+            .write(&cdr)
+            .and_then(|()| open(&mut unsent).adopt_ros_header())
+            .or_raise()
+            .map(|()| unsent)
+    }
+
+    /// Points in a loan of another layout, or downsampled.
+    fn converted(
+        &self,
+        py: Python<'_>,
+        points: View<'_, PointCloud>,
+        target: PointCloud,
+        voxel: Option<f64>,
+        common: &Common,
+    ) -> PyResult<Unsent> {
+        let convert = |cloud: &mut zerolane::Editor<'_, PointCloud>| {
+            cloud.truncate(0).and_then(|()| cloud.extend(&points))?;
+            voxel.map_or(Ok(()), |voxel| cloud.downsample(voxel))
+        };
+        let Some(gpu @ Location::Cuda(_)) = common.device else {
+            let mut unsent = self.lend(py, &target.into(), common, Location::Host)?;
+            return copying(py, points.bytes().len(), || edit_cloud(open(&mut unsent), convert))
+                .or_raise()
+                .map(|()| unsent);
+        };
+        let mut staged = zerolane::Owned::new(target).or_raise()?;
+        py.detach(|| convert(&mut staged.edit())).or_raise()?;
+        let mut unsent = self.lend(py, &(*staged).into(), common, gpu)?;
+        py.detach(|| open(&mut unsent).write(staged.read().bytes())).or_raise().map(|()| unsent)
+    }
+
+    fn parse(&self, args: &Bound<'_, PyTuple>, kwargs: Option<&Bound<'_, PyDict>>) -> PyResult<Py<Parsed>> {
         let fields = Fields::new(args.py(), Some(args), kwargs);
-        let (layout, common) = (Layout::new(args.py(), fields.for_loan(self.kind)?)?, fields.common()?);
-        fields.finish(self.kind)?;
+        let (layout, common) = (
+            Layout::typed(args.py(), fields.for_loan(&self.kind)?, Some(&self.kind.message_type))?,
+            fields.common()?,
+        );
+        fields.finish(&self.kind)?;
         if common.device.unwrap_or(Location::Host) == Location::Host && common.stream.is_some() {
             return Err(usage!("stream= is for GPU memory; add device=\"cuda\""));
         }
@@ -76,7 +133,7 @@ impl Publisher {
             && kwargs.is_none_or(|all| all.iter().all(|(_, value)| is_constant(&value)));
         // The dictionary can be the caller's own, which may change.
         let kwargs = kwargs.filter(|_| constant).map(|all| all.copy().map(Bound::unbind)).transpose()?;
-        let call = Py::new(args.py(), Call { args: args.clone().unbind(), kwargs, layout, common })?;
+        let call = Py::new(args.py(), Parsed { args: args.clone().unbind(), kwargs, layout, common })?;
         if constant {
             let earlier = self.last_call.borrow(args.py()).replace(call.clone_ref(args.py()));
             drop(earlier);
@@ -145,7 +202,7 @@ impl Publisher {
             AnyMessage::CameraFrame(frame) => fields.label_frame(frame)?.into(),
             other => other,
         };
-        fields.finish(self.kind)?;
+        fields.finish(&self.kind)?;
         if let Ok(sample) = array.cast::<Sample>() {
             common.frame_id.get_or_insert_with(|| sample.get().header.frame_id.to_string());
             common.time_meas.get_or_insert(sample.get().header.time_meas);
@@ -173,15 +230,24 @@ impl Publisher {
 #[pymethods]
 impl Publisher {
     #[new]
-    fn new(py: Python<'_>, url: &Bound<'_, PyAny>, r#type: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (url, kind) = (crate::fields::url(url)?, Type::of(r#type)?);
-        let inner = py.detach(|| zerolane::Publisher::with_type(url, kind.name())).or_raise()?;
-        Ok(Self { inner, kind, last_call: GilCell::new(None), has_used_gpu: AtomicBool::new(false) })
+    #[classmethod]
+    fn new(
+        class: &Bound<'_, pyo3::types::PyType>,
+        url: &Bound<'_, PyAny>,
+        r#type: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let (url, kind, is_value) =
+            (crate::fields::url(url)?, Type::of(r#type)?, class.hasattr("_IS_VALUE")?);
+        let open = || match is_value {
+            true => Setter::with_type(url, &kind.message_type).map(Setter::into_publisher),
+            false => zerolane::Publisher::with_type(url, &kind.message_type),
+        };
+        Ok(Self::over(Arc::new(class.py().detach(open).or_raise()?), kind, Route::Topic))
     }
 
     /// Lends a slot to write in place.
     ///
-    /// A Tensor takes shape and dtype, a CameraFrame width, height and format, and RawData size. All take
+    /// A Tensor takes shape and dtype, a CameraFrame width, height and format, and so on (docs/messages.md). All take
     /// device ("cpu", "cuda" or "cuda:N"), frame_id, time_meas and stream. Without a stream, a device loan
     /// is published behind the work of every stream of the process.
     #[pyo3(signature = (*args, **kwargs))]
@@ -195,9 +261,13 @@ impl Publisher {
         let call = last
             .filter(|last| last.get().is_repeated(args, kwargs))
             .map_or_else(|| own.parse(args, kwargs), Ok)?;
-        let Call { layout, common, .. } = call.get();
+        let Parsed { layout, common, .. } = call.get();
         let location = common.device.unwrap_or(Location::Host);
-        let loan = own.lend(py, &layout.get().message, common, location)?;
+        let mut loan = own.lend(py, &layout.get().message, common, location)?;
+        if own.kind.kind == Kind::ObjectArray && location == Location::Host {
+            // Few programs write every field.
+            open(&mut loan).bytes_mut().or_raise()?.fill(0);
+        }
         Loan::wrap(this, Memory::lent(loan, location, common.stream.clone()), layout.clone_ref(py))
     }
 
@@ -206,24 +276,67 @@ impl Publisher {
     /// The message lies where the array does, unless device says otherwise. With stream, a copy on the GPU is
     /// only queued there; without, it is waited for, so that the array can be changed right afterwards.
     #[pyo3(signature = (array, **kwargs))]
-    fn publish(&self, array: &Bound<'_, PyAny>, kwargs: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+    fn publish(
+        &self,
+        array: &Bound<'_, PyAny>,
+        kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Option<Call>> {
         let py = array.py();
         let fields = Fields::new(py, None, kwargs);
         let common = fields.common()?;
         // It keeps the stream alive until the loan is gone.
         let named = common.stream.clone();
         let ours = |array: &&Bound<'_, Array>| {
-            array.get().state.borrow(py).layout.get().message.is_of_type(self.kind.name())
+            array.get().state.borrow(py).layout.get().type_name() == self.kind.name()
         };
         if let Some(array) = array.cast::<Array>().ok().filter(ours) {
             return send(py, self, &mut *self.copy_of(array, &fields, common)?);
         }
-        let source = Source::of(array, named.as_ref().map(|named| named.raw))?;
-        // On a GPU, one copy of the whole span is all that the driver offers, so the strides stay.
-        let sent =
-            if source.location == Location::Host { source.layout.dense().or_raise()? } else { source.layout };
-        let message = fields.for_array(self.kind, sent)?;
-        fields.finish(self.kind)?;
+        let stream = named.as_ref().map(|named| named.raw);
+        let (source, message) = match self.kind.kind {
+            Kind::Struct => {
+                return fields
+                    .finish(&self.kind)
+                    .and_then(|()| send(py, self, &mut *self.encoded(array, &common)?));
+            }
+            Kind::Plain(size) => records::source(array, &self.kind)
+                .map(|(source, count)| (source, Records { size, count }.into()))?,
+            Kind::ObjectArray => {
+                let (source, count) = records::source(array, &self.kind)?;
+                (source, fields.objects(count)?.into())
+            }
+            Kind::PointCloud => {
+                let (source, given) = records::points(array, stream)?;
+                let (target, voxel) = (fields.label_cloud(given)?, field!(fields, "voxel"));
+                let given = given.with_dense(target.is_dense());
+                if target != given || voxel.is_some() || !source.layout.is_dense() {
+                    let bytes = fields.finish(&self.kind).and_then(|()| source.packed())?;
+                    return send(
+                        py,
+                        self,
+                        &mut *self.converted(
+                            py,
+                            View::new(given, &bytes).or_raise()?,
+                            target,
+                            voxel,
+                            &common,
+                        )?,
+                    );
+                }
+                (source, target.into())
+            }
+            _ => {
+                let source = Source::of(array, stream)?;
+                // On a GPU, one copy of the whole span is all that the driver offers, so the strides stay.
+                let sent = if source.location == Location::Host {
+                    source.layout.dense().or_raise()?
+                } else {
+                    source.layout
+                };
+                (source, fields.for_array(&self.kind, sent)?)
+            }
+        };
+        fields.finish(&self.kind)?;
         let mut unsent = self.lend(py, &message, &common, common.device.unwrap_or(source.location))?;
         let loan = open(&mut unsent);
         let layout = &source.layout;

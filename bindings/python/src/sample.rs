@@ -7,10 +7,10 @@ use pyo3::types::{PyBytes, PyTuple};
 use zerolane::AnyMessage;
 
 use crate::array::Array;
-use crate::errors::OrRaise;
-use crate::layout::LastLayout;
+use crate::errors::{OrRaise, usage};
+use crate::layout::{LastLayout, Layout};
 use crate::memory::{Kind, Memory};
-use crate::stream::UserStream;
+use crate::stream::{Owner, UserStream};
 
 /// A received message, read in place.
 ///
@@ -38,13 +38,10 @@ impl Sample {
 
     fn inspect<T>(
         this: &Bound<'_, Self>,
-        read: impl FnOnce(&zerolane::Sample<AnyMessage>) -> T,
-    ) -> PyResult<T> {
+        read: impl FnOnce(&zerolane::Sample<AnyMessage>) -> Option<T>,
+    ) -> PyResult<Option<T>> {
         let state = this.as_super().get().state.borrow(this.py());
-        let Kind::Received(sample) = &state.memory()?.kind else {
-            unreachable!("a sample's memory is received")
-        };
-        Ok(read(sample))
+        Ok(if let Kind::Received(sample) = &state.memory()?.kind { read(sample) } else { None })
     }
 }
 
@@ -69,6 +66,17 @@ impl Sample {
             .map(|ipc| (PyBytes::new(this.py(), &ipc.handle), ipc.offset)))
     }
 
+    /// The byte form, for files and networks, which from_bytes() reads. From a GPU, that is a counted download.
+    fn to_bytes<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyBytes>> {
+        let (array, header) = (this.as_super().get(), this.get().header);
+        let name = array.description(this.py()).get().type_name().to_owned();
+        let bytes = array.read(this.py(), |mut view| {
+            view.header = header;
+            view.to_bytes_as(&name)
+        })?;
+        Ok(PyBytes::new(this.py(), &bytes))
+    }
+
     /// Gives the slot back now, or as soon as the arrays that were made from this sample are gone.
     fn release(this: &Bound<'_, Self>) {
         let memory = this.as_super().get().state.borrow(this.py()).memory.take();
@@ -88,6 +96,28 @@ impl Sample {
     fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) {
         Self::release(this);
     }
+}
+
+/// Checks a byte form, and returns a sample that reads its payload in place.
+#[pyfunction]
+pub fn from_bytes<'py>(data: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Sample>> {
+    // Only bytes cannot change afterwards. For those, this makes no copy.
+    let (py, buffer) =
+        (data.py(), pyo3::types::PyMemoryView::from(data).map_err(|_| usage!("a byte form is bytes"))?);
+    let bytes =
+        if data.is_exact_instance_of::<PyBytes>() { data.clone() } else { buffer.call_method0("tobytes")? };
+    let (view, name) =
+        zerolane::View::<AnyMessage>::from_bytes_named(bytes.cast::<PyBytes>()?.as_bytes()).or_raise()?;
+    let kind = Kind::Viewed { address: view.bytes().as_ptr() as usize, _bytes: Owner::of(&bytes) };
+    let (memory, layout) = (
+        Arc::new(Memory { kind, location: zerolane::Location::Host, stream: None }),
+        Layout::typed(py, *view, Some(&name.into()))?,
+    );
+    Bound::new(
+        py,
+        PyClassInitializer::from(Array::new(memory, layout, false))
+            .add_subclass(Sample { header: view.header }),
+    )
 }
 
 /// Where and when a message was made.

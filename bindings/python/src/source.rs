@@ -115,6 +115,18 @@ impl<'py> Source<'py> {
         self.layout.extent().or_raise()
     }
 
+    /// The elements in row-major order, of a host array.
+    pub fn packed(&self) -> PyResult<std::borrow::Cow<'_, [u8]>> {
+        let bytes = self
+            .bytes()?
+            .ok_or_else(|| usage!("that is done on the host, and the array is on {}", self.location))?;
+        if self.layout.is_dense() {
+            return Ok(bytes.into());
+        }
+        let mut dense = vec![0; self.layout.element_count() * self.layout.dtype().size()];
+        self.layout.pack(bytes, &mut dense).or_raise().map(|()| dense.into())
+    }
+
     /// Those bytes, if they are on the host.
     pub fn bytes(&self) -> PyResult<Option<&[u8]>> {
         Ok(match (self.location, self.len()?) {

@@ -23,9 +23,18 @@ pub struct UserStream {
 }
 
 /// A DLPack deleter may drop it without the GIL, so the reference waits in `DISOWNED` for the next call that has it.
-struct Owner(Option<Py<PyAny>>);
+pub struct Owner(Option<Py<PyAny>>);
 
 static DISOWNED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
+
+impl Owner {
+    pub fn of(object: &Bound<'_, PyAny>) -> Self {
+        while let Some(disowned) = { DISOWNED.lock().unwrap_or_else(PoisonError::into_inner).pop() } {
+            disowned.drop_ref(object.py());
+        }
+        Self(Some(object.clone().unbind()))
+    }
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -37,9 +46,6 @@ impl UserStream {
     /// Takes a PyTorch, CuPy or cuda.core stream, or a `CUstream` as a number.
     pub fn new(stream: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = stream.py();
-        while let Some(disowned) = { DISOWNED.lock().unwrap_or_else(PoisonError::into_inner).pop() } {
-            disowned.drop_ref(py);
-        }
         let handle = if let Some(handle) = stream.getattr_opt(intern!(py, "cuda_stream"))? {
             handle
         } else if let Some(protocol) = stream.getattr_opt(intern!(py, "__cuda_stream__"))? {
@@ -50,7 +56,7 @@ impl UserStream {
         let raw = handle.extract::<usize>().ok().filter(|&raw| is_handle(raw));
         let raw =
             raw.ok_or_else(|| usage!("stream={stream:?} is neither a CUDA stream nor the handle of one"))?;
-        Ok(Self { raw: raw.max(LEGACY), _owner: Arc::new(Owner(Some(stream.clone().unbind()))) })
+        Ok(Self { raw: raw.max(LEGACY), _owner: Arc::new(Owner::of(stream)) })
     }
 }
 

@@ -5,15 +5,15 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use zerolane::{AnyMessage, SubscriberStats, Url, Waiter};
+use zerolane::{AnyMessage, Getter, SubscriberStats, Url, Waiter};
 
 use crate::blocking::{SLICE, limit};
 use crate::cell::GilCell;
 use crate::errors::{ClosedError, OrRaise, exception};
-use crate::fields::Type;
 use crate::layout::LastLayout;
 use crate::sample::Sample;
 use crate::stream::UserStream;
+use crate::types::Type;
 
 /// Receives messages from all publishers of a topic, the oldest first.
 #[pyclass(frozen, subclass, module = "zerolane._native")]
@@ -55,13 +55,22 @@ impl Subscriber {
 #[pymethods]
 impl Subscriber {
     #[new]
+    #[classmethod]
     #[pyo3(signature = (url, r#type=None))]
-    fn new(py: Python<'_>, url: &Bound<'_, PyAny>, r#type: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+    fn new(
+        class: &Bound<'_, pyo3::types::PyType>,
+        py: Python<'_>,
+        url: &Bound<'_, PyAny>,
+        r#type: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
         // PyTorch and CuPy ignore DLPack's read-only flag, and would write into what others are reading.
         let (url, kind) = (crate::fields::url(url)?.write_protected(), r#type.map(Type::of).transpose()?);
-        let open = || match kind {
-            Some(kind) => zerolane::Subscriber::with_type(&url, kind.name()),
-            None => zerolane::Subscriber::new(&url),
+        let (is_value, message_type) = (class.hasattr("_IS_VALUE")?, kind.map(|kind| kind.message_type));
+        let open = || match (message_type, is_value) {
+            (Some(known), true) => Getter::with_type(&url, known).map(Getter::into_subscriber),
+            (None, true) => Getter::new(&url).map(Getter::into_subscriber),
+            (Some(known), false) => zerolane::Subscriber::with_type(&url, known),
+            (None, false) => zerolane::Subscriber::new(&url),
         };
         let subscriber = py.detach(open).or_raise()?;
         Ok(Self {

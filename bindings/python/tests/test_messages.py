@@ -144,7 +144,7 @@ def test_a_publish_that_times_out_can_be_tried_again(pair):
     "misuse, cause",
     [
         (lambda pub, sub: zl.Publisher("http://x", zl.Tensor), "valid are shm, intra"),
-        (lambda pub, sub: zl.Publisher("x", np.ndarray), "is not zerolane.Tensor"),
+        (lambda pub, sub: zl.Publisher("x", np.ndarray), "is not a type such as zerolane.Tensor"),
         (lambda pub, sub: zl.Subscriber(pub.url, zl.RawData), "publishes Tensor"),
         (lambda pub, sub: pub.loan(), "needs shape"),
         (lambda pub, sub: pub.loan(shape=(-1, 2)), r"shape=\(-1, 2\)"),
@@ -188,7 +188,8 @@ def test_misuse_raises(pair, misuse, cause):
 
 def test_the_manuals_examples_run():
     assert doctest.testmod(zl).failed == 0
-    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/python.md").read_text(), re.S)
+    pages = "".join((Path(__file__).parents[3] / "docs" / page).read_text() for page in ("python.md", "messages.md"))
+    blocks = re.findall(r"```python\n(.*?)```", pages, re.S)
     runnable = [block for block in blocks if "torch" not in block]
     assert runnable
     for block in runnable:

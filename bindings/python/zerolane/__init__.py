@@ -9,29 +9,45 @@
 array([1., 1.], dtype=float32)
 """
 
+from . import msg
 from ._endpoints import Listener, Matcher, Publisher, Subscriber
-from ._errors import BackpressureError, ClosedError, Error, ExportError, UsageError
-from ._native import Array, Header, Loan, Preprocess, Sample
+from ._errors import BackpressureError, ClosedError, Error, ExportError, ServiceError, UsageError
+from ._native import Array, Call, Header, Loan, Preprocess, Sample, from_bytes
 from ._native import __version__ as __version__
-from ._types import CameraFrame, HostArray, RawData, Tensor
+from ._primitives import Client, Getter, Request, Server, Setter
+from ._types import AudioFrame, CameraFrame, HostArray, ObjectArray, OccupancyGrid, Plain, PointCloud, RawData, Tensor
 
 __all__ = [
     "Array",
+    "AudioFrame",
     "BackpressureError",
+    "Call",
     "CameraFrame",
+    "Client",
     "ClosedError",
     "Error",
     "ExportError",
+    "Getter",
     "Header",
     "HostArray",
     "Listener",
     "Loan",
     "Matcher",
+    "ObjectArray",
+    "OccupancyGrid",
+    "Plain",
+    "PointCloud",
     "Preprocess",
     "Publisher",
     "RawData",
+    "Request",
     "Sample",
+    "Server",
+    "ServiceError",
+    "Setter",
     "Subscriber",
     "Tensor",
     "UsageError",
+    "from_bytes",
+    "msg",
 ]

@@ -34,17 +34,44 @@ class _Closing:
         self.close()
 
 
+async def _until(
+    take: Callable[[], _Self | None], source: Any, timeout: float | None, look_every: float = 1e6
+) -> _Self:
+    """Calls take whenever source's descriptor is readable, until it neither gives None nor times out."""
+    import asyncio  # It takes longer to import than the rest of this package.
+
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + (float("inf") if timeout is None else timeout)
+    while True:
+        with contextlib.suppress(TimeoutError):
+            if (taken := take()) is not None:
+                return taken
+        if loop.time() >= deadline:
+            raise TimeoutError(f"timed out after {timeout} s waiting for {source!r}")
+        woken = asyncio.Event()
+        # A loop has one reader for each descriptor, and other tasks may be waiting too.
+        fd = os.dup(source.fileno())
+        timer = loop.call_at(min(deadline, loop.time() + look_every), woken.set)
+        try:
+            loop.add_reader(fd, woken.set)
+            await woken.wait()
+        finally:
+            loop.remove_reader(fd)
+            os.close(fd)
+            timer.cancel()
+
+
 class Publisher(_native.Publisher, _Closing):
     """Sends messages of one type to all subscribers of a topic, out of a pool that it owns.
 
-    The URL is such as "shm://camera/front?qos=sensor", and the type is Tensor, CameraFrame or RawData.
+    The URL is such as "shm://camera/front?qos=sensor", and the type such as Tensor or msg.sensor_msgs.Imu.
     """
 
-    def __init__(self, url: str, type: type) -> None:
+    def __init__(self, url: str, type: Any) -> None:
         _open.add(self)
 
     def __repr__(self) -> str:
-        return f"Publisher({self.url!r})"
+        return f"{type(self).__name__}({self.url!r})"
 
 
 class Subscriber(_native.Subscriber, _Closing):
@@ -76,26 +103,7 @@ class Subscriber(_native.Subscriber, _Closing):
 
     async def recv_async(self, timeout: float | None = None, *, stream: Any = None) -> _native.Sample:
         """Like recv(), for asyncio. Cancelling it loses no message."""
-        import asyncio  # It takes longer to import than the rest of this package.
-
-        loop = asyncio.get_running_loop()
-        deadline = None if timeout is None else loop.time() + timeout
-        while (sample := self.try_recv(stream=stream)) is None:
-            if deadline is not None and loop.time() >= deadline:
-                raise TimeoutError(f"timed out after {timeout} s waiting for a message on {self.url}")
-            woken = asyncio.Event()
-            # A loop has one reader for each descriptor, and other tasks may be waiting too.
-            fd = os.dup(self.fileno())
-            timer = None if deadline is None else loop.call_at(deadline, woken.set)
-            try:
-                loop.add_reader(fd, woken.set)
-                await woken.wait()
-            finally:
-                loop.remove_reader(fd)
-                os.close(fd)
-                if timer is not None:
-                    timer.cancel()
-        return sample
+        return await _until(lambda: self.try_recv(stream=stream), self, timeout)
 
     def listen(self, callback: Callable[[_native.Sample], object], *, stream: Any = None) -> Listener:
         """Calls callback with each message, on a thread of its own, until this or the listener is closed."""

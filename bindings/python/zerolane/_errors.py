@@ -19,3 +19,7 @@ class ExportError(Error, BufferError):
 
 class BackpressureError(Error, TimeoutError):
     """A reliable subscriber's queue, or the pool, stayed full for the URL's timeout. Nothing was sent."""
+
+
+class ServiceError(Error):
+    """A service has no server, or that has ended, refused the request or dropped it."""

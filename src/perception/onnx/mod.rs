@@ -72,7 +72,7 @@ impl<'a> TryFrom<&'a Sample<AnyMessage>> for Input<'a> {
     fn try_from(sample: &'a Sample<AnyMessage>) -> Result<Self> {
         match &**sample {
             AnyMessage::Tensor(tensor) => Ok(Self(Source::Any(sample, tensor))),
-            other => Err(invalid!("a model takes tensors, and not a {}", other.type_name())),
+            _ => Err(invalid!("a model takes tensors, and not a {}", sample.message_type().name())),
         }
     }
 }

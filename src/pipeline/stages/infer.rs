@@ -174,7 +174,10 @@ impl InferStage {
             };
             for (index, sample) in batch.iter().enumerate() {
                 let AnyMessage::CameraFrame(frame) = &**sample else {
-                    bail!("only frames can be put into one batch, and not a {}", sample.type_name());
+                    bail!(
+                        "only frames can be put into one batch, and not a {}",
+                        sample.message_type().name()
+                    );
                 };
                 preprocess.run_any(frame, sample, tensor, index)?;
             }

@@ -1,7 +1,7 @@
 //! The shared memory of one publisher-subscriber pair.
 //!
 //! ```text
-//! | Control: 384 B | entries: 64 B each | notes: 448 B for each entry | release words: 4 B each |
+//! | Control: 384 B | entries: 64 B each | notes: 2 KiB for each entry | release words: 4 B each |
 //! ```
 
 #![allow(unsafe_code)]

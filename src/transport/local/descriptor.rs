@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::ring::Words;
 use crate::cuda::fence::reached;
 use crate::error::{Result, invalid};
-use crate::message::{FrameId, MAX_METADATA, Message};
+use crate::message::{FrameId, MAX_DESCRIPTION, Message};
 use crate::os::memory::Mapping;
 
 /// How many ready words a publisher has.
@@ -139,7 +139,7 @@ pub(super) struct Notes {
     payload_len: u64,
     metadata_len: u64,
     frame_id: FrameId,
-    metadata: [u8; MAX_METADATA],
+    metadata: [[u8; 16]; MAX_DESCRIPTION / 16],
 }
 
 /// [`Notes`] that have been checked.
@@ -154,13 +154,18 @@ impl Notes {
 
     /// Returns whether anything changed.
     #[inline]
-    pub fn update(&mut self, frame_id: &FrameId, metadata: &[u8], payload_len: usize) -> bool {
-        let lens = (payload_len as u64, metadata.len() as u64);
-        let ours = &mut self.metadata[..metadata.len()];
-        if (self.payload_len, self.metadata_len) == lens && self.frame_id == *frame_id && ours == metadata {
+    pub fn update(&mut self, frame_id: &FrameId, [fixed, rest]: [&[u8]; 2], payload_len: usize) -> bool {
+        let lens = (payload_len as u64, (fixed.len() + rest.len()) as u64);
+        let ours = self.metadata.as_flattened_mut()[..lens.1 as usize].split_at_mut(fixed.len());
+        if (self.payload_len, self.metadata_len) == lens
+            && self.frame_id == *frame_id
+            && ours.0 == fixed
+            && (rest.is_empty() || ours.1 == rest)
+        {
             return false;
         }
-        ours.copy_from_slice(metadata);
+        ours.0.copy_from_slice(fixed);
+        ours.1.copy_from_slice(rest);
         ((self.payload_len, self.metadata_len), self.frame_id) = (lens, *frame_id);
         true
     }
@@ -171,7 +176,7 @@ impl Notes {
 
     #[inline]
     fn used_words(&self) -> usize {
-        Self::FIXED_WORDS + (self.metadata_len as usize).min(MAX_METADATA).div_ceil(8)
+        Self::FIXED_WORDS + (self.metadata_len as usize).min(MAX_DESCRIPTION).div_ceil(8)
     }
 
     #[inline]
@@ -180,22 +185,19 @@ impl Notes {
     }
 
     /// Copies notes out of shared memory, so that they cannot change between check and use.
-    pub fn read(shared: &[AtomicU64]) -> Self {
-        let mut notes = Self::zeroed();
+    pub fn read(&mut self, shared: &[AtomicU64]) {
         let copy = |notes: &mut Self, words: std::ops::Range<usize>| {
             let ours = &mut bytemuck::cast_mut::<_, [u64; NOTE_WORDS]>(notes)[words.clone()];
             ours.iter_mut()
                 .zip(&shared[words])
                 .for_each(|(word, shared)| *word = shared.load(Ordering::Relaxed));
         };
-        copy(&mut notes, 0..Self::FIXED_WORDS);
-        let used = notes.used_words();
-        copy(&mut notes, Self::FIXED_WORDS..used);
-        notes
+        copy(self, 0..Self::FIXED_WORDS);
+        copy(self, Self::FIXED_WORDS..self.used_words());
     }
 
     pub fn decode<T: Message>(&self, type_name: &str) -> Result<Decoded<T>> {
-        let metadata = self.metadata.get(..self.metadata_len as usize);
+        let metadata = self.metadata.as_flattened().get(..self.metadata_len as usize);
         let metadata = metadata.ok_or_else(|| invalid!("metadata of {} bytes", self.metadata_len))?;
         let message = T::decode(type_name, metadata, self.payload_len())?;
         match message.extent()? {

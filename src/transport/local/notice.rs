@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::report::{Activity, EndpointReport, SubscriberReport};
 use crate::cuda::{DeviceMemory, Method, Share, Uuid};
 use crate::error::{Error, Result};
+use crate::message::TypeHash;
 use crate::transport::Qos;
 
 /// Covers the notices, the channel's layout and the containers' fields.
@@ -35,6 +36,8 @@ pub(super) enum Notice {
     Leave,
 
     // From the publisher.
+    /// A piece of a ROS 2 type's definition, for a subscriber that has none.
+    Definition(String),
     /// With the channel and the board.
     Welcome(Welcome),
     /// With the descriptors of those probes that have one.
@@ -60,6 +63,7 @@ pub(super) struct Hello {
     pub topic: String,
     /// `None` takes any type.
     pub type_name: Option<String>,
+    pub type_hash: Option<TypeHash>,
     pub qos: Qos,
     pub depth: u32,
     pub hold: u32,

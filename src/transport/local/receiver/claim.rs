@@ -78,6 +78,10 @@ impl Claim {
         self.moved_to.map_or(self.address.location(), Gpu::location)
     }
 
+    pub fn message_type(&self) -> &crate::MessageType {
+        &self.import.connection.message_type
+    }
+
     pub fn share(&self) -> Option<Share> {
         self.import.slab()?.share()
     }

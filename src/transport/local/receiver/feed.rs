@@ -8,8 +8,8 @@ use super::ledger::Ledger;
 use super::queue::Queue;
 use crate::cuda::HostMemory;
 use crate::error::{Error, Result};
-use crate::message::Message;
-use crate::message::printable;
+use crate::message::message_type::MAX_DEFINITION;
+use crate::message::{Message, MessageType, printable};
 use crate::os::fork::PrivateFd;
 use crate::os::memory::Access;
 use crate::os::worker::SETUP;
@@ -42,6 +42,8 @@ pub(super) struct Feed<T> {
     /// Whether the peer has turned out to want only a report.
     pub is_watcher: bool,
     same_process: bool,
+    /// The pieces of the type's definition, which come ahead of the welcome.
+    definition: Option<String>,
 }
 
 impl<T: Message> Feed<T> {
@@ -54,6 +56,7 @@ impl<T: Message> Feed<T> {
             deadline,
             stalled: false,
             is_watcher: false,
+            definition: None,
             same_process: false,
         }
     }
@@ -123,6 +126,11 @@ impl<T: Message> Feed<T> {
                 queue.retain_imports(|known| known != serial);
                 self.link.send(Notice::Retired);
             }
+            (Notice::Definition(piece), None)
+                if self.definition.as_ref().is_none_or(|text| text.len() < MAX_DEFINITION) =>
+            {
+                self.definition.get_or_insert_default().push_str(&piece);
+            }
             (Notice::Inquire, None) => self.is_watcher = true,
             (Notice::Bye, _) => self.phase = Phase::Ending,
             _ => return Err(Error::Corrupt("a publisher sent a notice out of turn".into())),
@@ -130,15 +138,20 @@ impl<T: Message> Feed<T> {
         Ok(())
     }
 
-    fn open(&self, welcome: Welcome, fds: Vec<PrivateFd>, ledger: &Arc<Ledger>) -> Result<Queue<T>> {
+    fn open(&mut self, welcome: Welcome, fds: Vec<PrivateFd>, ledger: &Arc<Ledger>) -> Result<Queue<T>> {
         let Ok([channel, board]) = <[_; 2]>::try_from(fds) else {
             return Err(Error::Corrupt("a welcome without its shared memory".into()));
         };
-        if ledger.type_name.as_ref().is_some_and(|ours| *ours != welcome.type_name) {
+        if ledger.message_type.as_ref().is_some_and(|ours| ours.name() != welcome.type_name) {
             return Err(Error::Corrupt(format!("a welcome for the type {}", printable(&welcome.type_name))));
         }
         let channel = Channel::open(channel, ledger.options.depth(), ledger.options.hold)?;
-        let connection = Arc::new(Connection { channel, ledger: ledger.clone(), link: self.link.clone() });
+        let message_type = match self.definition.take() {
+            Some(definition) => MessageType::defined(&welcome.type_name, &definition),
+            None => ledger.message_type.clone().unwrap_or_else(|| welcome.type_name.as_str().into()),
+        };
+        let connection =
+            Arc::new(Connection { channel, message_type, ledger: ledger.clone(), link: self.link.clone() });
         let board = HostMemory::open(board, BOARD_WORDS * 4, Access::Read)?;
         let parcels = welcome.parcels.map(handoff::take).transpose()?;
         Ok(Queue::new(connection, board, parcels, welcome))

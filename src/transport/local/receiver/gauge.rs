@@ -6,6 +6,8 @@ use crate::os::clock::unix_ns;
 
 /// How many latencies are kept, and about how many are taken a second at most.
 const CAPACITY: usize = 512;
+/// Enough for the fastest topic. A watcher that asks very often makes every gap look short.
+const MAX_STRIDE: u64 = 1 << 16;
 const SECOND: i64 = 1_000_000_000;
 /// A watcher that has not asked for this long has left.
 const WATCH: i64 = 60 * SECOND;
@@ -28,7 +30,7 @@ impl Gauge {
     pub fn time(&mut self, count: u64, time_pub: i64) {
         let now = unix_ns();
         let hurried = now - std::mem::replace(&mut self.timed, now) < SECOND / CAPACITY as i64;
-        self.stride = if hurried { self.stride * 2 } else { self.stride.div_ceil(2) };
+        self.stride = if hurried { MAX_STRIDE.min(self.stride * 2) } else { self.stride.div_ceil(2) };
         if self.latencies.len() == CAPACITY {
             self.latencies.pop_front();
         }

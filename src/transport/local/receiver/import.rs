@@ -20,6 +20,7 @@ use crate::transport::local::{handoff, probe};
 /// What the samples of one connection share. While it lives, the socket is open and their slots are held.
 pub(super) struct Connection {
     pub channel: Channel,
+    pub message_type: crate::MessageType,
     pub ledger: Arc<Ledger>,
     pub link: Arc<Link>,
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
+use crate::message::MessageType;
 use crate::os::lock;
 use crate::pool::{Kind, Pool, Slab, SlotId};
 use crate::transport::{Address, Options};
@@ -17,7 +18,7 @@ pub(super) struct Ledger {
     pub address: Address,
     pub options: Options,
     /// `None` takes any type.
-    pub type_name: Option<String>,
+    pub message_type: Option<MessageType>,
     /// Samples whose slots have been released.
     returned: AtomicU64,
     /// Samples that are dropped, but whose GPU work has not ended.
@@ -27,11 +28,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(address: &Address, options: &Options, type_name: Option<String>) -> Self {
+    pub fn new(address: &Address, options: &Options, message_type: Option<MessageType>) -> Self {
         Self {
             address: address.clone(),
             options: options.clone(),
-            type_name,
+            message_type,
             returned: AtomicU64::new(0),
             draining: AtomicU64::new(0),
             copies: AtomicU64::new(0),

@@ -30,7 +30,7 @@ use super::report::SubscriberReport;
 use super::{deadline_after, handoff, wait_until};
 use crate::cuda::fence;
 use crate::error::{Error, Result};
-use crate::message::Message;
+use crate::message::{Message, MessageType};
 use crate::os::bell::{self, Bell};
 use crate::os::socket::Socket;
 use crate::os::{lock, process_label, random_id};
@@ -50,14 +50,15 @@ struct Core<T> {
 }
 
 impl<T: Message> Receiver<T> {
-    pub fn new(address: &Address, options: &Options, type_name: Option<String>) -> Result<Self> {
+    pub fn new(address: &Address, options: &Options, message_type: Option<MessageType>) -> Result<Self> {
         let hello = Hello {
             id: random_id()?,
             process: handoff::process_id()?,
             label: process_label(),
             domain: address.domain,
             topic: address.topic.clone(),
-            type_name: type_name.clone(),
+            type_name: message_type.as_ref().map(|known| known.name().into()),
+            type_hash: message_type.as_ref().and_then(MessageType::hash),
             qos: options.qos,
             depth: options.depth(),
             hold: options.hold,
@@ -68,7 +69,7 @@ impl<T: Message> Receiver<T> {
         };
         let core = Arc::new(Core {
             hello,
-            inbox: Mutex::new(Inbox::new(Ledger::new(address, options, type_name))?),
+            inbox: Mutex::new(Inbox::new(Ledger::new(address, options, message_type))?),
             bell: Arc::new(Bell::new()?),
             changed: Condvar::new(),
         });

@@ -57,7 +57,8 @@ pub(super) struct Queue<T> {
     board: HostMemory,
     pub parcels: Option<Arc<Parcels>>,
     publisher_id: u64,
-    type_name: String,
+    /// Our copy of the last that were read.
+    notes: Box<Notes>,
     pub lossy: bool,
     /// The last notes that passed the checks, and their version.
     decoded: Option<(u64, Decoded<T>)>,
@@ -95,7 +96,7 @@ impl<T: Message> Queue<T> {
             board,
             parcels,
             publisher_id: welcome.id,
-            type_name: printable(&welcome.type_name),
+            notes: bytemuck::zeroed_box(),
             lossy: welcome.lossy,
             decoded: None,
             accounted: 0,
@@ -296,12 +297,13 @@ impl<T: Message> Queue<T> {
     /// Claims an entry whose notes have changed.
     #[inline(never)]
     fn claim_and_decode(&mut self, position: u64, version: u64, receipt: Receipt) -> Result<bool> {
-        let notes = Notes::read(self.ring().notes(position));
+        self.notes.read(self.connection.channel.ring().notes(position));
         if !self.claim(position) {
             return Ok(false);
         }
-        let decoded = notes.decode(&self.type_name);
-        let decoded = decoded.map_err(|error| self.reject(receipt, Error::Corrupt(error.to_string())))?;
+        let decoded = self.notes.decode(self.connection.message_type.name());
+        let decoded =
+            decoded.map_err(|error| self.reject(receipt, Error::Corrupt(printable(&error.to_string()))))?;
         self.decoded = Some((version, decoded));
         Ok(true)
     }

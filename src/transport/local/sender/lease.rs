@@ -94,8 +94,8 @@ impl Lease {
         self.core.options.timeout
     }
 
-    pub fn type_name(&self) -> &str {
-        &self.core.type_name
+    pub fn message_type(&self) -> &crate::MessageType {
+        &self.core.message_type
     }
 
     #[inline]

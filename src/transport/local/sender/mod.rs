@@ -32,7 +32,7 @@ use super::probe::Probes;
 use super::{deadline_after, wait_until};
 use crate::cuda::{Method, Share};
 use crate::error::{Error, Result};
-use crate::message::FrameId;
+use crate::message::{FrameId, MessageType};
 use crate::os::clock::Patience;
 use crate::os::{lock, random_id};
 use crate::pool::Pool;
@@ -67,6 +67,14 @@ pub struct PublisherStats {
     pub share: Option<Share>,
 }
 
+/// Who would get the next message.
+pub(crate) struct Audience {
+    pub subscribers: usize,
+    /// How many have left so far.
+    pub departed: u64,
+    pub next_seq: u64,
+}
+
 pub(crate) struct Sender {
     core: Arc<Core>,
     presence: Mutex<Option<Presence>>,
@@ -75,7 +83,7 @@ pub(crate) struct Sender {
 struct Core {
     address: Address,
     options: Options,
-    type_name: String,
+    message_type: MessageType,
     carries_values: bool,
     id: u64,
     /// Payloads copied into loans.
@@ -92,6 +100,8 @@ struct State {
     flight: Flight,
     next_seq: u64,
     bytes: u64,
+    /// How many subscribers there have ever been.
+    joined: u64,
     frame_id: FrameId,
     /// The last message's, and how often they have changed.
     notes: Notes,
@@ -122,7 +132,7 @@ impl Sender {
     pub fn new(
         address: &Address,
         options: &Options,
-        type_name: String,
+        message_type: MessageType,
         carries_values: bool,
     ) -> Result<Self> {
         let state = State {
@@ -132,6 +142,7 @@ impl Sender {
             flight: Flight::new()?,
             next_seq: 0,
             bytes: 0,
+            joined: 0,
             frame_id: FrameId::default(),
             notes: Notes::zeroed(),
             version: 1,
@@ -151,7 +162,7 @@ impl Sender {
         let core = Arc::new(Core {
             address: address.clone(),
             options: options.clone(),
-            type_name,
+            message_type,
             carries_values,
             id: random_id()?,
             copies: AtomicU64::new(0),
@@ -171,8 +182,21 @@ impl Sender {
         self.core.id
     }
 
-    pub fn type_name(&self) -> &str {
-        &self.core.type_name
+    #[inline]
+    pub fn message_type(&self) -> &MessageType {
+        &self.core.message_type
+    }
+
+    #[inline]
+    pub fn audience(&self) -> Audience {
+        let state = self.core.lock();
+        let subscribers = state.subscribers();
+        Audience { subscribers, departed: state.joined - subscribers as u64, next_seq: state.next_seq }
+    }
+
+    #[inline]
+    pub fn has_lent(&self, lease: &Lease) -> bool {
+        Arc::ptr_eq(&self.core, &lease.core)
     }
 
     pub fn set_frame_id(&self, frame_id: FrameId) {

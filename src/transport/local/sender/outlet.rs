@@ -235,7 +235,7 @@ impl Outlet {
     pub fn push(
         &mut self,
         pool: &mut Pool,
-        slot: SlotId,
+        (slot, seq): (SlotId, u64),
         mut descriptor: Descriptor,
         (version, notes): (u64, &[u64]),
         parcel: Option<Parcel>,
@@ -260,7 +260,7 @@ impl Outlet {
         if let Some(pace) = &mut self.pace {
             pace.take(descriptor.time_pub);
         }
-        let held = Held { slot, seq: descriptor.seq, since: descriptor.time_pub };
+        let held = Held { slot, seq, since: descriptor.time_pub };
         self.producer.push(self.channel.ring(), descriptor.to_words(), version, notes, held);
         pool.hold(slot);
     }

@@ -15,7 +15,7 @@ use crate::transport::local::directory::read_card;
 use crate::transport::local::discovery::Endpoint;
 use crate::transport::local::handoff::{self, Parcels};
 use crate::transport::local::link::{BATCH, Incoming, Link};
-use crate::transport::local::notice::{Answer, Hello, Notice, Welcome};
+use crate::transport::local::notice::{Answer, Hello, MAX_PACKET, Notice, Welcome};
 use crate::transport::local::probe::Probes;
 use crate::transport::local::ring::Violation;
 use crate::transport::local::{PROBING_PEER, SILENT_PEER, deadline_after, wait_until};
@@ -148,14 +148,23 @@ impl Core {
             return Ok(false);
         }
         let subscriber = printable(&hello.label);
-        if let Some(wanted) = hello.type_name.as_deref().filter(|wanted| *wanted != self.type_name) {
+        if let Some(wanted) = hello.type_name.as_deref().filter(|wanted| *wanted != self.message_type.name())
+        {
             return Err(self.incompatible(format!(
                 "{} publishes {}, but {subscriber} subscribes to {}; use one type, or another topic",
                 crate::os::process_label(),
-                self.type_name,
+                self.message_type.name(),
                 printable(wanted)
             )));
         }
+        if hello.type_hash.zip(self.message_type.hash()).is_some_and(|(theirs, ours)| theirs != ours) {
+            return Err(self.incompatible(format!(
+                "{} and {subscriber} define {} with different fields; build both from one definition",
+                crate::os::process_label(),
+                self.message_type.name()
+            )));
+        }
+        let mut definition = self.message_type.definition().filter(|_| hello.type_hash.is_none());
         if let Some((ours, theirs)) =
             self.options.share.zip(hello.share).filter(|(ours, theirs)| ours != theirs)
         {
@@ -169,10 +178,15 @@ impl Core {
         let welcome = Welcome {
             id: self.id,
             same_process: outlet.same_process,
-            type_name: self.type_name.clone(),
+            type_name: self.message_type.name().into(),
             lossy: outlet.lossy,
             parcels: outlet.parcels.as_ref().map(handoff::offer),
         };
+        while let Some(text) = definition {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(MAX_PACKET - 64));
+            link.send(Notice::Definition(piece.into()));
+            definition = Some(rest).filter(|rest| !rest.is_empty());
+        }
         link.send_with(Notice::Welcome(welcome), channel.into_iter().chain(state.flight.board.fd().cloned()));
         if !outlet.host_only {
             state.sharing.iter().for_each(|(probes, _)| probes.offer(link));
@@ -189,6 +203,7 @@ impl Core {
             && (outlet.host_only || outlet.accepted.len() == state.sharing.len())
         {
             outlet.phase = Phase::Active;
+            state.joined += 1;
             self.serve_latch(state);
             state.outlets[index].link.send(Notice::Active);
         }

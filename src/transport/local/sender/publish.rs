@@ -34,7 +34,9 @@ const SWEEP_EVERY_NS: u64 = 1_000_000_000;
 pub(crate) struct Stamp<'a> {
     pub frame_id: Option<&'a FrameId>,
     pub time_meas: Option<i64>,
-    pub metadata: &'a [u8],
+    /// In place of the publisher's own count, for a reply.
+    pub seq: Option<u64>,
+    pub metadata: [&'a [u8]; 2],
     pub len: usize,
 }
 
@@ -42,6 +44,8 @@ pub(crate) struct Stamp<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Outgoing {
     pub descriptor: Descriptor,
+    /// Its place among the publisher's messages.
+    pub order: u64,
     pub slot: SlotId,
     pub host_copy: Option<(SlotId, Ready)>,
 }
@@ -92,8 +96,9 @@ impl Lease {
         }
 
         let (seq, time_meas) = (state.next_seq, stamp.time_meas.unwrap_or(now));
-        let descriptor = Descriptor { seq, time_meas, time_pub: now, ..Descriptor::default() };
-        let mut message = Outgoing { descriptor, slot, host_copy: None };
+        let descriptor =
+            Descriptor { seq: stamp.seq.unwrap_or(seq), time_meas, time_pub: now, ..Descriptor::default() };
+        let mut message = Outgoing { descriptor, order: seq, slot, host_copy: None };
         if !streams.is_empty() {
             state.fence(&mut message, streams, staging, stamp.len)?;
         }
@@ -175,7 +180,7 @@ impl State {
         let copied = staging.map(|target| self.copy_to_host(slot, target, len, streams)).transpose()?;
         let fenced = self.flight.fence(self.pool.slab(slot), None, |signal| fence::signal(streams, signal));
         // If only the copy was queued, it holds its slots like an abandoned loan.
-        let seq = fenced.is_ok().then_some(message.descriptor.seq);
+        let seq = fenced.is_ok().then_some(message.order);
         message.host_copy = staging.take().zip(copied);
         if let Some((target, ready)) = message.host_copy {
             self.flight.track(&mut self.pool, ready, [Some(slot), Some(target)], seq);
@@ -288,6 +293,6 @@ impl Outgoing {
             }
             _ => descriptor.flags |= Descriptor::COPY_REFUSED,
         }
-        outlet.push(pool, slot, descriptor, notes, parcel);
+        outlet.push(pool, (slot, self.order), descriptor, notes, parcel);
     }
 }

@@ -39,7 +39,7 @@ impl Core {
             id: self.id,
             domain: self.address.domain,
             topic: self.address.topic.clone(),
-            type_name: Some(self.type_name.clone()),
+            type_name: Some(self.message_type.name().into()),
             process: process_label(),
             qos: self.options.qos,
             activity: Activity::Publisher(activity),
