@@ -6,10 +6,10 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 [ -d .venv ] || python3 -m venv .venv
-.venv/bin/pip install --quiet pytest numpy opencv-python-headless onnxruntime rosbags grpcio-tools
+.venv/bin/pip install --quiet pytest numpy opencv-python-headless onnxruntime rosbags mcap grpcio-tools
 export PATH=$PWD/.venv/bin:$PATH
 
-cargo test --locked
+cargo test --locked --features full
 cargo test --locked -p zerolane-c
 
 .venv/bin/pip install --quiet --force-reinstall --no-deps .
@@ -26,3 +26,8 @@ on_fake() {
 on_fake discrete bindings/python/tests/test_{device,preprocess,c}.py -k 'device or cuda and preprocess or whole_interface'
 on_fake orin bindings/python/tests/test_device.py
 on_fake jetpack5 bindings/python/tests/test_device.py
+
+[ -d target/peers ] || python3 -m venv target/peers
+target/peers/bin/pip install --quiet --requirement ros/requirements.txt
+target/peers/bin/pip install --quiet --force-reinstall --no-deps .
+ZEROLANE_TEST_PEERS=$PWD/target/peers/bin/python scripts/isolated.sh .venv/bin/pytest bindings/python/tests/test_peers.py

@@ -63,6 +63,9 @@ pub enum Error {
     /// ONNX Runtime is missing, or could not load or run a model.
     #[error("{0}")]
     Model(String),
+    /// DDS, zenoh or iceoryx2 has refused a call, or a message could not be sent by them.
+    #[error("{0}")]
+    Backend(String),
     /// A stage or a command has been asked to stop.
     #[error("stopped")]
     Stopped,

@@ -23,6 +23,9 @@ mod primitives;
 
 mod perception;
 
+#[cfg(feature = "bag")]
+pub mod bag;
+
 #[cfg(feature = "pipeline")]
 pub mod pipeline;
 
@@ -39,6 +42,7 @@ pub use transport::local::receiver::SubscriberStats;
 pub use transport::local::report::{Activity, EndpointReport, Holder, PublisherReport, SubscriberReport};
 pub use transport::local::sender::PublisherStats;
 pub use transport::local::watcher::{Survey, Watcher};
+pub use transport::wire::cipher::generate_key;
 pub use transport::{Qos, Scheme};
 pub use {cudarc, half, ndarray};
 

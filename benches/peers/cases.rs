@@ -17,6 +17,8 @@ pub enum Case {
     Sleep,
     /// One way, flat out and without loss.
     Throughput,
+    /// Half a round trip over loopback, with both sides asleep.
+    Network,
 }
 
 impl Case {
@@ -27,6 +29,7 @@ impl Case {
             Self::Poll => "latency-poll",
             Self::Sleep => "latency-sleep",
             Self::Throughput => "throughput",
+            Self::Network => "network",
         }
     }
 
@@ -44,6 +47,10 @@ pub enum Side {
 }
 
 impl Side {
+    pub fn role(self) -> &'static str {
+        if self == Self::Leader { "listen" } else { "connect" }
+    }
+
     /// The numbers of the channel that it sends on, and of the one that it receives on.
     pub fn channels(self) -> [usize; 2] {
         if self == Self::Leader { [0, 1] } else { [1, 0] }
@@ -65,6 +72,11 @@ impl Timings {
 
 /// One side of a two-way connection.
 pub trait Port {
+    /// A slow system gets that many times fewer messages.
+    fn thinning(&self) -> u64 {
+        1
+    }
+
     /// With `wake`, the reader may be asleep.
     fn send(&mut self, content: Content, wake: bool) -> Result<()>;
     fn poll(&mut self) -> Result<Option<Content>>;
@@ -93,15 +105,15 @@ impl<P: Port> System for P {
     fn round(&mut self, case: Case, side: Side, timings: &mut Timings) -> Result<()> {
         const BATCH: u64 = 1000;
         let count = match case {
-            Case::Poll => 5000,
+            Case::Poll | Case::Network => 5000 / self.thinning(),
             Case::Sleep => 50,
-            Case::Throughput => 100 * BATCH,
+            Case::Throughput => (100 / self.thinning()).max(2) * BATCH,
         };
         if side == Side::Follower {
             self.spin()?;
             for number in 0..count {
                 let content = match case {
-                    Case::Poll => self.spin()?,
+                    Case::Poll | Case::Network => self.spin()?,
                     Case::Throughput => [number; 8],
                     Case::Sleep => {
                         std::thread::sleep(Duration::from_millis(1));
@@ -117,7 +129,7 @@ impl<P: Port> System for P {
         let (start, mut last) = (Instant::now(), now_ns());
         for number in 0..count {
             match case {
-                Case::Poll => {
+                Case::Poll | Case::Network => {
                     self.send([number; 8], false)?;
                     ensure!(self.spin()? == [number; 8], "a wrong reply");
                     let before = std::mem::replace(&mut last, now_ns());
@@ -137,7 +149,7 @@ impl<P: Port> System for P {
             }
         }
         timings.elapsed += start.elapsed();
-        timings.messages += if case == Case::Poll { 2 * count } else { count };
+        timings.messages += if matches!(case, Case::Poll | Case::Network) { 2 * count } else { count };
         Ok(())
     }
 }

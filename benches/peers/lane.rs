@@ -10,13 +10,16 @@ struct Lane {
     publisher: Publisher<RawData>,
     subscriber: Subscriber<RawData>,
     message: RawData,
+    /// Set on a network, whose threads need the core that polling would take.
+    thinning: Option<u64>,
 }
 
-pub fn open(run: &Run, side: Side) -> Result<Box<dyn System>> {
-    let [outgoing, incoming] =
-        side.channels().map(|channel| format!("{}/{channel}?depth={}", run.name, run.case.depth()));
-    let (publisher, subscriber) = (Publisher::new(outgoing)?, Subscriber::new(incoming)?);
-    Ok(Box::new(Lane { publisher, subscriber, message: RawData::new(run.bytes) }))
+pub fn open(run: &Run, side: Side, scheme: &str, options: &str) -> Result<Box<dyn System>> {
+    let url = |channel| format!("{scheme}://{}/c{channel}?depth={}&{options}", run.name, run.case.depth());
+    let [outgoing, incoming] = side.channels().map(url);
+    let (subscriber, publisher) = (Subscriber::new(incoming)?, Publisher::new(outgoing)?);
+    let thinning = (scheme != "shm").then(|| run.thinning());
+    Ok(Box::new(Lane { publisher, subscriber, message: RawData::new(run.bytes), thinning }))
 }
 
 #[inline]
@@ -25,6 +28,10 @@ fn read(sample: &Sample<RawData>) -> Result<Content> {
 }
 
 impl Port for Lane {
+    fn thinning(&self) -> u64 {
+        self.thinning.unwrap_or(1)
+    }
+
     #[inline]
     fn send(&mut self, content: Content, _: bool) -> Result<()> {
         let mut loan = self.publisher.loan(self.message)?;
@@ -34,6 +41,9 @@ impl Port for Lane {
 
     #[inline]
     fn poll(&mut self) -> Result<Option<Content>> {
+        if self.thinning.is_some() {
+            return self.sleep().map(Some);
+        }
         self.subscriber.try_recv()?.as_ref().map(read).transpose()
     }
 

@@ -1,10 +1,13 @@
-//! zerolane beside iceoryx2 and a bare floor, between two processes on two cores.
+//! zerolane beside iceoryx2, zenoh and a bare floor, between two processes on two cores.
 //!
 //! `cargo bench --bench peers --features full -- [--quick] [--json]`. docs/performance.md has the method.
+//! With `--network`, under scripts/isolated.sh, it times `zenoh://` and `dds://` beside the bare libraries.
 
 #![allow(dead_code, reason = "it borrows modules of the command, and needs only parts of them")]
 
 mod cases;
+#[cfg(feature = "dds")]
+mod cyclone;
 mod floor;
 #[cfg(feature = "iceoryx2")]
 mod iceoryx;
@@ -13,6 +16,8 @@ mod lane;
 mod peer;
 #[path = "../../src/bin/zerolane/times.rs"]
 mod times;
+#[cfg(feature = "zenoh")]
+mod zenoh;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -35,6 +40,9 @@ struct Arguments {
     /// Print one JSON object a line.
     #[arg(long)]
     json: bool,
+    /// Time the network back ends instead.
+    #[arg(long)]
+    network: bool,
     /// Time only the cases whose name contains this.
     #[arg(default_value = "")]
     filter: String,
@@ -56,12 +64,34 @@ struct Run {
 
 impl Run {
     fn systems(&self, side: Side) -> Result<Vec<(&'static str, Box<dyn System>)>> {
+        if self.case == Case::Network {
+            return Ok(vec![
+                #[cfg(feature = "zenoh")]
+                (
+                    "zenoh://",
+                    lane::open(self, side, "zenoh", &format!("{}=tcp/127.0.0.1:7447", side.role()))?,
+                ),
+                #[cfg(feature = "zenoh")]
+                ("zenoh", zenoh::open(self, side)?),
+                #[cfg(feature = "dds")]
+                ("dds://", lane::open(self, side, "dds", "")?),
+                #[cfg(feature = "dds")]
+                ("cyclone", cyclone::open(self, side)?),
+            ]);
+        }
         Ok(vec![
-            ("zerolane", lane::open(self, side)?),
+            ("zerolane", lane::open(self, side, "shm", "")?),
+            #[cfg(feature = "zenoh")]
+            ("zenoh", zenoh::open(self, side)?),
             #[cfg(feature = "iceoryx2")]
             ("iceoryx2", iceoryx::open(self, side)?),
             ("floor", floor::open(self, side)?),
         ])
+    }
+
+    /// For a system that copies, or has threads in between.
+    fn thinning(&self) -> u64 {
+        if self.bytes > 1 << 20 { 1000 } else { 25 }
     }
 
     /// The systems take turns, so that a change in the machine's state hits them all.
@@ -111,13 +141,37 @@ fn main() -> Result<()> {
         eprintln!("add --features full to time iceoryx2 too");
     }
     let console = Console { json: arguments.json };
-    for case in Case::ALL.into_iter().filter(|case| case.name().contains(&arguments.filter)) {
-        for bytes in SIZES.into_iter().filter(|&bytes| case != Case::Throughput || bytes <= 4096) {
+    anyhow::ensure!(
+        !arguments.network || std::env::var_os("ZEROLANE_ISOLATED").is_some(),
+        "run --network under scripts/isolated.sh"
+    );
+    let cases = if arguments.network { &[Case::Network][..] } else { &Case::ALL };
+    for &case in cases.iter().filter(|case| case.name().contains(&arguments.filter)) {
+        let suits = |bytes: &usize| match case {
+            Case::Throughput => *bytes <= 4096,
+            Case::Network => *bytes < SIZES[3],
+            _ => true,
+        };
+        for bytes in SIZES.into_iter().filter(suits) {
             let rounds = if arguments.quick { 20 } else { 100 };
-            let run = Run { case, bytes, rounds, name: peer::private_topic("peers"), follower_cpu };
+            let run = Run {
+                case,
+                bytes,
+                rounds,
+                name: format!("peers_{}_{bytes}_{}", case as u8, std::process::id()),
+                follower_cpu,
+            };
             let mut systems = run.systems(Side::Leader)?;
             let mut follower = Peer::start(["--follow", &serde_json::to_string(&run)?])?;
             follower.answer::<()>()?;
+            if cfg!(any(feature = "dds", feature = "zenoh")) {
+                // They find their peers in the background.
+                std::thread::sleep(std::time::Duration::from_millis(if case == Case::Network {
+                    1500
+                } else {
+                    200
+                }));
+            }
             for (mut timings, (system, _)) in run.play(&mut systems, Side::Leader)?.into_iter().zip(&systems)
             {
                 let [p50, p99] =

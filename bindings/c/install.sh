@@ -2,10 +2,10 @@
 # Builds the C library, and installs it with its headers and its CMake and pkg-config files under PREFIX.
 # The result can be moved.
 set -euo pipefail
-prefix=$(realpath -m "${1:?usage: install.sh PREFIX}")
+prefix=$(realpath -m "${1:?usage: install.sh PREFIX [--features full]}")
 cd "$(dirname "$0")"
 
-cargo build --release --locked -p zerolane-c
+cargo build --release --locked -p zerolane-c "${@:2}"
 built=$(cargo metadata --no-deps --format-version 1 | grep -Po '"target_directory":"\K[^"]+')/${CARGO_BUILD_TARGET:-}/release
 version=$(cargo pkgid -p zerolane-c | grep -Po '[^@#]+$')
 

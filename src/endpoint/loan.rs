@@ -76,7 +76,14 @@ impl<T: Message> Loan<T> {
     fn send(&mut self, timeout: Duration) -> Result<()> {
         let (frame_id, metadata) = (self.frame_id.as_ref(), self.message.encode());
         self.lease.get_mut()?.publish(
-            &Stamp { frame_id, time_meas: self.time_meas, seq: self.seq, metadata, len: self.len },
+            &Stamp {
+                frame_id,
+                time_meas: self.time_meas,
+                time_pub: None,
+                seq: self.seq,
+                metadata,
+                len: self.len,
+            },
             timeout,
         )
     }

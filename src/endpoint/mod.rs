@@ -1,5 +1,6 @@
 //! What applications hold: publishers and their loans, subscribers and their samples.
 
+mod gateway;
 mod listener;
 mod loan;
 mod publisher;

@@ -1,21 +1,25 @@
 //! Publishers.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::gateway::Exits;
 use super::{Loan, Sample, Url};
 use crate::cuda::{DeviceView, Location, Placement, Stream, fence};
 use crate::error::{Error, Result, invalid};
 use crate::message::{AnyMessage, FrameId, Message, MessageType, View, check_len};
 use crate::os::fork::ProcessBound;
 use crate::transport::Options;
-use crate::transport::local::sender::{Audience, PublisherStats, Sender};
+use crate::transport::local::sender::{Audience, Lease, PublisherStats, Sender};
 
 /// Sends messages of type `T` to all subscribers of a topic, out of a pool that it owns.
 ///
 /// Dropping it closes it: that waits up to 5 s for the GPU to finish what was published, and up to 2 s for
-/// readers to open `ipc` memory. Samples that readers hold stay valid.
+/// readers to open `ipc` memory; on another back end, up to 5 s for what is queued to be sent. Samples that readers hold stay valid.
 pub struct Publisher<T: Message> {
+    /// Dropped first, to send what is queued.
+    exits: Option<ProcessBound<Arc<Exits>>>,
     sender: ProcessBound<Sender>,
     url: Url,
     message: PhantomData<fn(T)>,
@@ -77,6 +81,7 @@ impl<T: Message> Publisher<T> {
     /// Starts publishing on `url`. On return, it is connected to the subscribers that already run.
     ///
     /// It fails if one of them cannot be connected, for example because it expects another type.
+    /// An array of URLs serves them all: `["shm://image", "dds://image"]`.
     pub fn new(url: impl TryInto<Url, Error: Into<Error>>) -> Result<Self> {
         Self::open(url, None)
     }
@@ -90,8 +95,21 @@ impl<T: Message> Publisher<T> {
             message_type.or_else(T::declared_type).ok_or_else(|| invalid!("name the type with with_type"))?;
         let url = Url::carrying::<T>(url)?;
         message_type.check()?;
-        let sender = Sender::new(&url.address, &url.options, message_type, T::CARRIES_VALUE)?;
-        Ok(Self { sender: ProcessBound::new(sender), url, message: PhantomData })
+        let (own, others) = url.split()?;
+        let has_parcels = T::CARRIES_VALUE || own.options.private.is_some();
+        let sender =
+            Sender::new(&own.address, &own.options, message_type, has_parcels, crate::os::random_id()?)?;
+        let exits = (!others.is_empty()).then(|| Exits::open(&sender, &own, &others)).transpose()?;
+        Ok(Self {
+            exits: exits.map(ProcessBound::new),
+            sender: ProcessBound::new(sender),
+            url,
+            message: PhantomData,
+        })
+    }
+
+    fn exits(&self) -> Option<&Exits> {
+        self.exits.as_ref()?.get().ok().map(Arc::as_ref)
     }
 
     /// Lends host memory for `message`, to be written in place. It has the bytes of an earlier message.
@@ -120,7 +138,31 @@ impl<T: Message> Publisher<T> {
                 sender.message_type().name()
             ));
         }
+        if self.exits.is_some()
+            && let Some(lease) = self.lease_of_wire(stream.is_none(), &message, message.room(len), timeout)?
+        {
+            return Ok(Loan::new(lease, message, len));
+        }
         sender.lease(stream, message.room(len), timeout, |lease| Loan::new(lease, message, len))
+    }
+
+    #[inline(never)]
+    fn lease_of_wire(
+        &self,
+        on_host: bool,
+        message: &T,
+        room: usize,
+        timeout: Duration,
+    ) -> Result<Option<Lease>> {
+        self.exits().map(Exits::check).transpose()?;
+        let borrowed = self
+            .exits()
+            .filter(|_| on_host)
+            .and_then(|exits| exits.lend(self.message_type().name(), message, room));
+        let Some(borrowed) = borrowed else { return Ok(None) };
+        let mut lease = self.sender.get()?.lease(None, 0, timeout, |lease| lease)?;
+        lease.borrow(borrowed);
+        Ok(Some(lease))
     }
 
     /// Copies `payload` into a loan in the same kind of memory. A device copy is only queued.
@@ -187,7 +229,25 @@ impl<T: Message> Publisher<T> {
 
     /// Waits until `count` subscribers are connected. It fails early if one is turned away meanwhile.
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
-        self.sender.get()?.wait_for_subscribers(count, timeout)
+        let sender = self.sender.get()?;
+        if self.exits.is_none() {
+            return sender.wait_for_subscribers(count, timeout);
+        }
+        let look = || {
+            self.stats()
+                .map_or_else(|error| (0, Some(error)), |stats| (stats.subscribers, sender.take_peer_error()))
+        };
+        super::gateway::wait_for(count, "subscribers", &self.url, timeout, look)
+    }
+
+    /// Waits until what has been published has been handed to the other back ends, and on `dds://` acknowledged.
+    pub fn flush(&self, timeout: Duration) -> Result<()> {
+        self.exits().map_or(Ok(()), |exits| exits.flush(timeout))
+    }
+
+    /// On `dds://`, a number for each reader's process. The messages of that process have it in the upper 40 bits of their publisher id.
+    pub fn reader_processes(&self) -> Vec<u64> {
+        self.exits().map(Exits::reader_processes).unwrap_or_default()
     }
 
     /// Why a subscriber was last turned away or cut off, if that has not been reported yet.
@@ -199,12 +259,18 @@ impl<T: Message> Publisher<T> {
 
     /// The counters, and the state of the pool.
     pub fn stats(&self) -> Result<PublisherStats> {
-        Ok(self.sender.get()?.stats())
+        let mut stats = self.sender.get()?.stats();
+        if let Some(exits) = self.exits() {
+            stats.subscribers = stats.subscribers.saturating_sub(exits.len()) + exits.readers().0;
+        }
+        Ok(stats)
     }
 
-    /// Whether loans reach subscribers without a copy, as they do on `shm://` and `intra://`.
+    /// Whether loans reach subscribers without a copy, as they do on `shm://` and `intra://`; and host loans on `shm2://`, and on
+    /// `zenoh://` with `shm=1`.
     pub fn supports_loan(&self) -> bool {
-        matches!(self.url.scheme(), crate::Scheme::Shm | crate::Scheme::Intra)
+        self.exits().is_none_or(|exits| exits.lends)
+            || self.url.split().is_ok_and(|(own, _)| own.options.private.is_none())
     }
 
     /// What its messages have as [`Header::publisher_id`](crate::Header::publisher_id).
@@ -219,7 +285,14 @@ impl<T: Message> Publisher<T> {
 
     #[inline]
     pub(crate) fn audience(&self) -> Result<Audience> {
-        Ok(self.sender.get()?.audience())
+        let audience = self.sender.get()?.audience();
+        Ok(self.exits().map(Exits::readers).map_or(audience, |(subscribers, joined)| Audience {
+            subscribers,
+            joined,
+            // Its readers are only counted, so any that leaves may have been the first.
+            first: (subscribers > 0).then(|| joined.wrapping_sub(subscribers as u64)),
+            ..audience
+        }))
     }
 
     #[inline]
@@ -238,6 +311,7 @@ impl<T: Message> Publisher<T> {
     pub fn close(&self) {
         if let Ok(sender) = self.sender.get() {
             fence::flush();
+            self.exits().into_iter().for_each(Exits::close);
             sender.close();
         }
     }

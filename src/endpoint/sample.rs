@@ -68,6 +68,11 @@ impl<T: Message> Sample<T> {
         self.0.fields().claim.message_type()
     }
 
+    /// Its publisher's `qos=`. Of one on another back end, only `latched` is known.
+    pub fn qos(&self) -> crate::Qos {
+        self.0.fields().claim.qos()
+    }
+
     /// The payload, for work on `stream`. The slot is held until that work has ended.
     ///
     /// A host payload is uploaded on the first call, which counts as a copy.

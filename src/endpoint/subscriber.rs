@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use super::gateway::Entrance;
 use super::{Sample, Url};
 use crate::cuda::fence;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::message::{AnyMessage, Message, MessageType};
 use crate::os::bell::Bell;
 use crate::os::fork::ProcessBound;
@@ -24,6 +25,7 @@ pub struct Subscriber<T: Message> {
 }
 
 pub(super) struct Inner<T: Message> {
+    entrance: Option<Entrance>,
     pub receiver: Receiver<T>,
     pub waiting: Waiting,
     task: Option<Task>,
@@ -67,8 +69,15 @@ impl<T: Message> Subscriber<T> {
     ) -> Result<Self> {
         let (url, message_type) = (Url::carrying::<T>(url)?, message_type.or_else(T::declared_type));
         message_type.as_ref().map(MessageType::check).transpose()?;
-        let receiver = Receiver::new(&url.address, &url.options, message_type)?;
-        let inner = Inner { receiver, waiting: Waiting::default(), task: None };
+        if !url.more.is_empty() {
+            return Err(invalid!("a subscriber takes one URL, and {url} is a list"));
+        }
+        let (by_gateway, mut options) = (url.needs_gateway(), url.options.clone());
+        options.private = options.private.or_else(|| by_gateway.then(|| "this subscriber".into()));
+        let receiver = Receiver::new(&url.address, &options, message_type.clone())?;
+        let entrance =
+            by_gateway.then(|| Entrance::open(&url, message_type, receiver.inlet())).transpose()?;
+        let inner = Inner { entrance, receiver, waiting: Waiting::default(), task: None };
         Ok(Self { inner: ProcessBound::new(inner), url })
     }
 
@@ -144,7 +153,18 @@ impl<T: Message> Subscriber<T> {
 
     /// Waits until `count` publishers are connected. It fails early if one is turned away meanwhile.
     pub fn wait_for_publishers(&self, count: usize, timeout: Duration) -> Result<()> {
-        self.inner.get()?.receiver.wait_for_publishers(count, timeout)
+        let Inner { entrance, receiver, .. } = self.inner.get()?;
+        let Some(entrance) = entrance else { return receiver.wait_for_publishers(count, timeout) };
+        super::gateway::wait_for(count, "publishers", &self.url, timeout, || {
+            (entrance.reader.writers(), receiver.take_peer_error())
+        })
+    }
+
+    /// The type and the `qos=` of a publisher that is connected. On `zenoh://` and `shm2://`, that takes its first message.
+    pub fn offer(&self) -> Option<(MessageType, crate::Qos)> {
+        let Inner { entrance, receiver, .. } = self.inner.get().ok()?;
+        let unencrypted = entrance.as_ref().filter(|_| self.url.options.key.is_none());
+        receiver.offer().or_else(|| unencrypted?.reader.offer())
     }
 
     /// Why a publisher last could not be connected, if that has not been reported yet.
@@ -156,7 +176,9 @@ impl<T: Message> Subscriber<T> {
 
     /// The counters of losses and copies, among others.
     pub fn stats(&self) -> Result<SubscriberStats> {
-        Ok(self.inner.get()?.receiver.stats())
+        let Inner { entrance, receiver, .. } = self.inner.get()?;
+        let stats = receiver.stats();
+        Ok(entrance.as_ref().map_or(stats, |entrance| entrance.complete(stats)))
     }
 
     /// The URL that it was made with.

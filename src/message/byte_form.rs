@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{FrameId, Header, Message, View};
 use crate::error::{Result, invalid};
 
-const MAGIC: [u8; 4] = *b"ZLMS";
+pub(crate) const MAGIC: [u8; 4] = *b"ZLMS";
 const VERSION: u16 = 1;
 /// The payload starts at a multiple of this.
 const ALIGNMENT: usize = 64;

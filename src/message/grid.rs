@@ -51,12 +51,8 @@ impl OccupancyGrid {
     /// A map at the origin. Occupied is 100 for `int8`, as in ROS, 1 for `float32`, and else the largest value. The
     /// thresholds are 25% and 65% of that, and the default value is -1, or for an unsigned type half of it.
     pub fn new(width: u32, height: u32, dtype: DType, resolution: f64) -> Self {
-        let (full, default_value) = match dtype {
-            DType::I8 => (100.0, -1.0),
-            DType::U8 => (255.0, 128.0),
-            DType::U16 => (65_535.0, 32_768.0),
-            _ => (1.0, -1.0),
-        };
+        let full = Self::full_scale(dtype);
+        let default_value = if matches!(dtype, DType::U8 | DType::U16) { (full / 2.0).ceil() } else { -1.0 };
         Self {
             width,
             height,
@@ -69,6 +65,15 @@ impl OccupancyGrid {
             orientation: [0.0, 0.0, 0.0, 1.0],
             load_time: 0,
             map_id: Text::default(),
+        }
+    }
+
+    pub(super) fn full_scale(dtype: DType) -> f32 {
+        match dtype {
+            DType::I8 => 100.0,
+            DType::U8 => 255.0,
+            DType::U16 => 65_535.0,
+            _ => 1.0,
         }
     }
 

@@ -20,6 +20,11 @@ mod objects;
 mod pixel;
 mod plain;
 mod raw;
+#[cfg_attr(
+    not(all(feature = "bag", feature = "dds")),
+    allow(dead_code, reason = "each feature uses a part of it")
+)]
+pub(crate) mod ros;
 mod stored;
 mod structs;
 mod tensor;

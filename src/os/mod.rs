@@ -25,10 +25,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A number that no other process or container picks.
 pub(crate) fn random_id() -> Result<u64> {
-    let mut bytes = [0; 8];
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+    random_bytes().map(u64::from_ne_bytes)
+}
+
+/// Fit for keys.
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    const { assert!(N <= 256, "the kernel may give a larger request in parts") };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes[..], GetRandomFlags::empty()))
         .or_cannot("get random bytes")?;
-    Ok(u64::from_ne_bytes(bytes))
+    Ok(bytes)
 }
 
 /// Has the kernel kill the command when the thread that spawns it ends, however that happens.

@@ -2,6 +2,8 @@
 
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{Builder, JoinHandle};
 
@@ -27,6 +29,29 @@ pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<J
 pub(crate) fn survive(job: impl FnOnce()) {
     if std::panic::catch_unwind(std::panic::AssertUnwindSafe(job)).is_err() {
         tracing::error!("a background job panicked");
+    }
+}
+
+/// A thread that repeats one step. Dropping it waits for the step that runs.
+pub(crate) struct Looping(Arc<AtomicBool>, Option<JoinHandle<()>>);
+
+impl Looping {
+    pub fn start(name: &str, mut step: impl FnMut() + Send + 'static) -> Result<Self> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = stop.clone();
+        let run = move || {
+            while !stopped.load(Ordering::Relaxed) {
+                survive(&mut step);
+            }
+        };
+        Ok(Self(stop, Some(spawn(name, run)?)))
+    }
+}
+
+impl Drop for Looping {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+        self.1.take().into_iter().for_each(|thread| _ = thread.join());
     }
 }
 

@@ -28,6 +28,11 @@ pub fn request() {
     REQUESTED.store(true, Ordering::SeqCst);
 }
 
+/// Forgets a request, for a program that has stopped its work and has yet to say how that went.
+pub fn reset() {
+    REQUESTED.store(false, Ordering::SeqCst);
+}
+
 /// Whether a stop has been asked for.
 pub fn requested() -> bool {
     REQUESTED.load(Ordering::SeqCst)

@@ -195,6 +195,10 @@ impl<A: Action> ActionServer<A> {
         let (sample, responder) = request.into_parts();
         let feedback = Publisher::new(self.topics.feedback(responder.client()))?;
         let cancel = Subscriber::new(self.topics.cancel(responder.client()))?;
+        if self.topics.0.scheme() == crate::Scheme::Zenoh {
+            // A client that a router has not told of yet would look like one that is gone.
+            let _ = feedback.wait_for_subscribers(1, Duration::from_secs(1));
+        }
         Ok(Goal { goal: sample.decode()?, responder, feedback, cancel, canceled: false })
     }
 }

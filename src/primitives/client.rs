@@ -13,8 +13,6 @@ use crate::os::clock::Patience;
 
 /// How often a waiting client looks for a failure, or for the server's end.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-/// A poller looks at the clock for that only once in this many tries.
-const TRIES_PER_LOOK: u32 = 32;
 
 /// Sends requests of type `Q` to a [`Server`](super::Server), and receives its replies of type `R`.
 ///
@@ -25,7 +23,6 @@ pub struct Client<Q: Message, R: Message> {
     replies: Subscriber<R>,
     failures: Subscriber<Cdr<Failure>>,
     pending: Vec<Pending<R>>,
-    tries: u32,
     looked: Instant,
 }
 
@@ -36,8 +33,7 @@ pub struct Ticket(u64);
 
 struct Pending<R: Message> {
     seq: u64,
-    /// How many servers had left when it was sent.
-    departed: u64,
+    server: Option<u64>,
     /// Whether the last look found its server gone. A reply that was on its way has until the next.
     orphaned: bool,
     outcome: Option<Box<Result<Sample<R>>>>,
@@ -57,15 +53,7 @@ impl<Q: Message, R: Message> Client<Q, R> {
         let requests = std::sync::Arc::new(Publisher::open(topics.requests(), request)?);
         let replies = Subscriber::open(topics.replies(requests.id()), reply)?;
         let failures = Subscriber::new(topics.failures())?;
-        Ok(Self {
-            topics,
-            requests,
-            replies,
-            failures,
-            pending: Vec::new(),
-            tries: 0,
-            looked: Instant::now(),
-        })
+        Ok(Self { topics, requests, replies, failures, pending: Vec::new(), looked: Instant::now() })
     }
 
     /// Waits until a server is connected.
@@ -154,6 +142,12 @@ impl<Q: Message, R: Message> Client<Q, R> {
     /// Like [`send`](Self::send), with a time limit of its own for a server that is behind. Failure leaves the loan.
     #[inline]
     pub fn send_within(&mut self, request: &mut Option<Loan<Q>>, timeout: Duration) -> Result<Ticket> {
+        // Replies to forgotten requests must not push out one that is wanted.
+        while let Some(reply) =
+            (!self.pending.is_empty()).then(|| self.replies.try_recv()).transpose()?.flatten()
+        {
+            self.keep(reply);
+        }
         let audience = self.requests.audience()?;
         if audience.subscribers != 1
             || self.pending.len() >= MAX_PENDING as usize
@@ -164,7 +158,7 @@ impl<Q: Message, R: Message> Client<Q, R> {
         Loan::publish_within(request, timeout)?;
         self.pending.push(Pending {
             seq: audience.next_seq,
-            departed: audience.departed,
+            server: audience.first,
             orphaned: false,
             outcome: None,
         });
@@ -199,8 +193,7 @@ impl<Q: Message, R: Message> Client<Q, R> {
                 }
                 Some(reply) => self.keep(reply),
                 None => {
-                    self.tries += 1;
-                    if self.tries < TRIES_PER_LOOK {
+                    if self.looked.elapsed() < LOOK_EVERY {
                         return Ok(None);
                     }
                     self.look()?;
@@ -274,7 +267,6 @@ impl<Q: Message, R: Message> Client<Q, R> {
     /// Settles the requests that the server has refused, or has left behind.
     #[cold]
     fn look(&mut self) -> Result<()> {
-        self.tries = 0;
         while let Some(failure) = self.failures.try_recv()? {
             let Failure { client, seq, reason } = failure.decode()?;
             if client == self.requests.id() {
@@ -285,8 +277,8 @@ impl<Q: Message, R: Message> Client<Q, R> {
             return Ok(());
         }
         self.looked = Instant::now();
-        let (departed, quiet) = (self.requests.audience()?.departed, self.replies.stats()?.queued == 0);
-        for pending in self.pending.iter_mut().filter(|pending| pending.departed != departed && quiet) {
+        let (server, quiet) = (self.requests.audience()?.first, self.replies.stats()?.queued == 0);
+        for pending in self.pending.iter_mut().filter(|pending| pending.server != server && quiet) {
             if std::mem::replace(&mut pending.orphaned, true) {
                 pending.outcome.get_or_insert_with(|| {
                     Box::new(Err(self.topics.failed("the server ended before it replied")))

@@ -14,7 +14,7 @@ pub use state::{Getter, Setter};
 
 use crate::endpoint::Url;
 use crate::error::{Error, Result};
-use crate::transport::Qos;
+use crate::transport::{Qos, Scheme};
 
 /// How many requests of one client may await their replies.
 const MAX_PENDING: u32 = 64;
@@ -33,22 +33,24 @@ struct Topics(Url);
 impl Topics {
     fn new(url: impl TryInto<Url, Error: Into<Error>>) -> Result<Self> {
         let url = url.try_into().map_err(Into::into)?;
-        match url.qos() == Qos::Reliable && url.options().period.is_none() {
-            true => Ok(Self(url)),
-            false => Err(Error::Url {
-                url: url.to_string(),
-                reason: "a request is never dropped, so it takes no qos and no rate".into(),
-            }),
-        }
+        let reason = match url.scheme() {
+            Scheme::Dds | Scheme::Shm2 => "services and actions run on shm://, intra:// and zenoh://",
+            _ if url.is_list() => "a service has one URL",
+            _ if url.qos() != Qos::Reliable || url.options().period.is_some() => {
+                "a request is never dropped, so it takes no qos and no rate"
+            }
+            _ => return Ok(Self(url)),
+        };
+        Err(Error::Url { url: url.to_string(), reason: reason.into() })
     }
 
     fn requests(&self) -> Url {
         self.0.below("_/requests")
     }
 
-    /// A queue that a server never waits for, and that has room for all that a client still wants.
+    /// A queue that a server never waits for, and that has room for all that a client still wants. A cap on the pool would evict those.
     fn lossless(&self, name: &str) -> Url {
-        self.0.below(name).with_queue(Qos::Sensor, 4 * MAX_PENDING)
+        self.0.below(name).without_pool().with_queue(Qos::Sensor, 4 * MAX_PENDING)
     }
 
     /// Replies that overtake the one that is waited for are kept on top of the user's.

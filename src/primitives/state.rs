@@ -11,7 +11,7 @@ fn with_qos(url: impl TryInto<Url, Error: Into<Error>>, qos: Qos) -> Result<Url>
     let url = url.try_into().map_err(Into::into)?;
     // With a rate, the last change could be the one that is left out.
     match url.qos() != Qos::Sensor && url.options().period.is_none() {
-        true => Ok(url.with_queue(qos, 1)),
+        true => Ok(url.with_queue(qos, 1).holding_more(1)),
         false => Err(Error::Url {
             url: url.to_string(),
             reason: "a value is always latched, and takes no rate".into(),

@@ -2,6 +2,9 @@
 
 pub(crate) mod local;
 mod options;
+pub(crate) mod wire;
 
+#[cfg(feature = "zenoh")]
+pub(crate) use options::ZenohOptions;
 pub(crate) use options::{Address, Options, Pace, Wanted};
 pub use options::{Qos, Scheme};

@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::cuda::Share;
+use crate::error::{Result, invalid};
 use crate::message::named_enum;
+use crate::message::ros::Form;
 
 named_enum! {
     /// How far a topic reaches.
@@ -14,6 +16,28 @@ named_enum! {
         Shm = "shm",
         /// This process.
         Intra = "intra",
+        /// iceoryx2's programs on this machine. It takes the feature `iceoryx2`.
+        Shm2 = "shm2",
+        /// Other machines. It takes the feature `zenoh`.
+        Zenoh = "zenoh",
+        /// ROS 2. It takes the feature `dds`.
+        Dds = "dds",
+    }
+}
+
+impl Scheme {
+    pub(crate) fn ensure_built(self) -> Result<()> {
+        let (feature, built) = match self {
+            Self::Shm | Self::Intra => return Ok(()),
+            Self::Shm2 => ("iceoryx2", cfg!(feature = "iceoryx2")),
+            Self::Zenoh => ("zenoh", cfg!(feature = "zenoh")),
+            Self::Dds => ("dds", cfg!(feature = "dds")),
+        };
+        if built {
+            Ok(())
+        } else {
+            Err(invalid!("this build has no {self}://; build it with --features {feature}"))
+        }
     }
 }
 
@@ -35,6 +59,19 @@ pub(crate) struct Address {
     pub scheme: Scheme,
     pub domain: u32,
     pub topic: String,
+}
+
+impl Address {
+    /// Whether it belongs to a service. A reply has its request's number, so those can come in any order.
+    pub fn is_internal(&self) -> bool {
+        self.topic.contains("/_/")
+    }
+
+    /// The topic, for a back end that has no domains.
+    #[cfg(any(feature = "iceoryx2", feature = "zenoh"))]
+    pub fn with_domain(&self) -> String {
+        if self.domain == 0 { self.topic.clone() } else { format!("{}/{self}", self.domain) }
+    }
 }
 
 impl fmt::Display for Address {
@@ -66,6 +103,19 @@ pub(crate) struct Options {
     pub share: Option<Share>,
     /// Accept only device memory that we cannot write, unless `share` says otherwise.
     pub write_protected: bool,
+    pub key: Option<std::path::PathBuf>,
+    /// From `as`.
+    pub form: Option<Form>,
+    pub zenoh: ZenohOptions,
+    /// If set, discovery does not know of the endpoint, and errors call a subscriber this.
+    pub private: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ZenohOptions {
+    pub listen: Vec<String>,
+    pub connect: Vec<String>,
+    pub shm: bool,
 }
 
 impl Options {
@@ -90,6 +140,10 @@ impl Default for Options {
             may_copy: true,
             share: None,
             write_protected: false,
+            key: None,
+            form: None,
+            zenoh: ZenohOptions::default(),
+            private: None,
         }
     }
 }

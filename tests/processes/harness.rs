@@ -13,7 +13,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
-pub const LONG: Duration = Duration::from_secs(60);
+pub const LONG: Duration = Duration::from_secs(15);
 
 const ROLE: &str = "ZEROLANE_TEST_ROLE";
 const BACKEND: &str = "ZEROLANE_TEST_BACKEND";
@@ -22,6 +22,9 @@ pub const HOST: &[&str] = &["host"];
 pub const FAKE: &[&str] = &["discrete", "orin", "jetpack5"];
 pub const DEVICE: &[&str] = &["discrete", "orin", "jetpack5", "gpu"];
 pub const ALL: &[&str] = &["host", "discrete", "orin", "jetpack5", "gpu"];
+pub const WIRES: &[&str] = &["shm", "key", "shm2", "zenoh", "zenoh-shm", "dds"];
+
+const ISOLATED: &[&str] = &["sh", "-c", include_str!("../../scripts/isolated.sh"), "sh"];
 
 pub struct Test {
     pub name: &'static str,
@@ -64,7 +67,15 @@ pub fn main(groups: &[&'static [Test]]) -> ExitCode {
     let required = env::var("ZEROLANE_TEST_REQUIRE").unwrap_or_default();
     let unshare =
         Command::new("unshare").args(["-rnpmif", "--mount-proc", "true"]).stderr(Stdio::null()).status();
+    let isolated = Command::new(ISOLATED[0]).args(&ISOLATED[1..]).arg("true").stderr(Stdio::null()).status();
+    let isolated = isolated.is_ok_and(|status| status.success());
     let at_hand = [
+        ("shm", isolated),
+        ("key", isolated),
+        ("shm2", isolated && cfg!(feature = "iceoryx2")),
+        ("zenoh", isolated && cfg!(feature = "zenoh")),
+        ("zenoh-shm", isolated && cfg!(feature = "zenoh")),
+        ("dds", isolated && cfg!(feature = "dds")),
         ("gpu", zerolane::Stream::whole_context(0).is_ok()),
         ("namespaces", unshare.is_ok_and(|status| status.success())),
         ("onnx", zerolane::Runtime::get().is_ok()),
@@ -83,7 +94,8 @@ pub fn main(groups: &[&'static [Test]]) -> ExitCode {
 
 fn run_isolated(test: fn(), backend: &str) -> Result<(), Failed> {
     let (scratch, mut log) = (tempfile::tempdir()?, tempfile::tempfile()?);
-    let mut command = role_command(&[], test);
+    let is_wire = WIRES.contains(&backend);
+    let mut command = role_command(if is_wire { ISOLATED } else { &[] }, test);
     command.env(BACKEND, backend).env("ZEROLANE_DIR", scratch.path().join("run")).current_dir(scratch.path());
     if let Ok(runtime) = zerolane::Runtime::get() {
         let library =
@@ -96,7 +108,7 @@ fn run_isolated(test: fn(), backend: &str) -> Result<(), Failed> {
         install_fake(scratch.path(), backend)?;
         command
             .env("LD_LIBRARY_PATH", scratch.path())
-            .env("FAKE_CUDA_PROFILE", backend)
+            .env("FAKE_CUDA_PROFILE", if is_wire { "discrete" } else { backend })
             .env_remove("CUDA_VISIBLE_DEVICES");
     }
     let mut child = command
@@ -108,7 +120,7 @@ fn run_isolated(test: fn(), backend: &str) -> Result<(), Failed> {
     let (pid, start) = (Pid::from_child(&child), Instant::now());
     // It is not reaped yet, so that its process group's id is still its own.
     let exited = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    while waitid(WaitId::Pid(pid), exited)?.is_none() && start.elapsed() < 5 * LONG {
+    while waitid(WaitId::Pid(pid), exited)?.is_none() && start.elapsed() < 2 * LONG {
         std::thread::sleep(Duration::from_millis(5));
     }
     let _ = kill_process_group(pid, Signal::KILL);

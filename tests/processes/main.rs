@@ -1,11 +1,12 @@
 //! Tests with real processes, each on every kind of memory that it applies to.
 //!
-//! A test's name ends in its back end: `host`, one of the fake driver's profiles, or `gpu` for a real one.
+//! A test's name ends in its back end: `host`, one of the fake driver's profiles, `gpu` for a real one, or a scheme.
 //! Those that this machine cannot run are ignored, unless `ZEROLANE_TEST_REQUIRE` lists what they need
-//! (`gpu`, `namespaces`, `onnx`, `root`).
+//! (`gpu`, `namespaces`, `onnx`, `root`, `dds`, `zenoh`, `shm2`).
 
 mod bad_input;
 mod command;
+mod conformance;
 mod devices;
 mod exhaustion;
 mod harness;
@@ -19,6 +20,7 @@ mod ordering;
 mod pattern;
 mod pipelines;
 mod preprocessing;
+mod recordings;
 mod rig;
 mod services;
 mod watching;
@@ -37,5 +39,7 @@ fn main() -> std::process::ExitCode {
         pipelines::TESTS,
         services::TESTS,
         watching::TESTS,
+        conformance::TESTS,
+        recordings::TESTS,
     ])
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import zerolane as zl
@@ -54,7 +54,7 @@ def downsample(points: Any, voxel: float) -> Any:
 def compare(name: str, points: Any, voxel: float | None) -> None:
     with zl.Publisher("intra://cloud?qos=sensor", zl.PointCloud) as pub, zl.Subscriber("intra://cloud?depth=1") as sub:
         options: dict[str, Any] = {"voxel": voxel} if voxel else {"extent": REACH}
-        systems = {
+        systems: dict[str, Callable[[], Any]] = {
             "zerolane": lambda: pub.publish(points, **options),
             "numpy": lambda: downsample(points, voxel) if voxel else quantize(points),
         }

@@ -16,7 +16,8 @@ use crate::stream::UserStream;
 use crate::types::{Kind, Type};
 
 pub fn url(url: &Bound<'_, PyAny>) -> PyResult<zerolane::Url> {
-    url.extract::<String>().map_err(|_| usage!("a URL is a string, and {url:?} is not"))?.parse().or_raise()
+    let list = url.extract::<String>().map(|one| vec![one]).or_else(|_| url.extract());
+    list.map_err(|_| usage!("a URL is a string, and {url:?} is not"))?.as_slice().try_into().or_raise()
 }
 
 /// Arguments that are looked up by interned name, and no longer once all have been found. With a parameter

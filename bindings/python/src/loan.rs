@@ -230,5 +230,8 @@ impl Drop for Array {
         if let Some(tracked) = state.tracked.take().filter(|tracked| !tracked.is_empty()) {
             Python::try_attach(|py| tracked.into_iter().for_each(|(_, array)| _ = array.revoke(py)));
         }
+        if state.memory.take_if(|memory| matches!(memory.kind, Kind::Viewed { .. })).is_some() {
+            Python::try_attach(crate::stream::Owner::let_go);
+        }
     }
 }

@@ -127,7 +127,8 @@ impl Tracked {
     }
 
     /// Makes the array read-only. Returns whether the user still has it once, and has no view of it. A further
-    /// reference may be a wrapper's, such as `torch.from_numpy`'s, which would go on writing.
+    /// reference may be a wrapper's, such as `torch.from_numpy`'s, which would go on writing. NumPy makes a
+    /// subclass's instance the base of its plain views, so there any reference may be a view's.
     pub fn revoke(self, py: Python<'_>) -> bool {
         let (array, root) = (self.array.into_bound(py), self.root.into_bound(py));
         // SAFETY: both are NumPy arrays, and we hold the GIL.
@@ -136,7 +137,9 @@ impl Tracked {
                 (*array.as_ptr().cast::<PyArrayObject>()).flags &= !NPY_ARRAY_WRITEABLE;
             }
             // The root's two are ours and the array's.
-            ffi::Py_REFCNT(array.as_ptr()) == 2 && ffi::Py_REFCNT(root.as_ptr()) == 2
+            array.is_exact_instance_of::<numpy::PyUntypedArray>()
+                && ffi::Py_REFCNT(array.as_ptr()) == 2
+                && ffi::Py_REFCNT(root.as_ptr()) == 2
         }
     }
 }

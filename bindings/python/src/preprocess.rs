@@ -76,6 +76,7 @@ fn frame_of<'py>(
         return Ok((Buffer::Ours(memory), fields.label_frame(frame)?));
     }
     let source = Source::of(frame, stream.map(|stream| stream.raw))?;
+    source.keep_for(frame, stream)?;
     let (layout, host) = (source.layout, source.bytes()?);
     let dense = if host.is_some() { layout.dense().or_raise()? } else { layout };
     if !dense.is_dense() {
@@ -104,8 +105,11 @@ fn target_of<'py>(out: &Bound<'py, PyAny>) -> PyResult<(Buffer<'py>, Tensor)> {
         && out.getattr("dtype")?.getattr("isnative")?.is_truthy()?
     {
         let source = Source::of(out, None)?;
-        let tensor = source.layout;
-        return Ok((Buffer::Theirs(source), tensor));
+        // An array whose strides are no multiples of its elements has been copied.
+        if source.start == out.getattr("ctypes")?.getattr("data")?.extract::<u64>()? {
+            let tensor = source.layout;
+            return Ok((Buffer::Theirs(source), tensor));
+        }
     }
     Err(usage!("out has to be a Tensor loan, or a writable, contiguous NumPy array"))
 }

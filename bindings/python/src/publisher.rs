@@ -327,6 +327,7 @@ impl Publisher {
             }
             _ => {
                 let source = Source::of(array, stream)?;
+                source.keep_for(array, common.stream.as_ref())?;
                 // On a GPU, one copy of the whole span is all that the driver offers, so the strides stay.
                 let sent = if source.location == Location::Host {
                     source.layout.dense().or_raise()?

@@ -85,6 +85,8 @@ impl Sample {
             memory.and_then(Arc::into_inner)
         {
             sample.release();
+        } else {
+            crate::stream::Owner::let_go(this.py());
         }
     }
 

@@ -83,6 +83,15 @@ impl<'py> Source<'py> {
         Self::of_numpy(array.map_err(|cause| usage!("that is no array: {cause}"))?.cast()?)
     }
 
+    /// Tells `object`'s framework that work on `stream` is about to read it.
+    pub fn keep_for(
+        &self,
+        object: &Bound<'_, PyAny>,
+        stream: Option<&crate::stream::UserStream>,
+    ) -> PyResult<()> {
+        stream.filter(|_| self.location != Location::Host).map_or(Ok(()), |stream| stream.record(object))
+    }
+
     fn of_numpy(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
         let (py, given) = (array.py(), array.dtype());
         let same_kind = |dtype: &&DType| {

@@ -19,7 +19,7 @@ pub fn is_handle(raw: usize) -> bool {
 #[derive(Clone)]
 pub struct UserStream {
     pub raw: usize,
-    _owner: Arc<Owner>,
+    owner: Arc<Owner>,
 }
 
 /// A DLPack deleter may drop it without the GIL, so the reference waits in `DISOWNED` for the next call that has it.
@@ -29,10 +29,15 @@ static DISOWNED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
 
 impl Owner {
     pub fn of(object: &Bound<'_, PyAny>) -> Self {
-        while let Some(disowned) = { DISOWNED.lock().unwrap_or_else(PoisonError::into_inner).pop() } {
-            disowned.drop_ref(object.py());
-        }
+        Self::let_go(object.py());
         Self(Some(object.clone().unbind()))
+    }
+
+    /// Drops the references that wait.
+    pub fn let_go(py: Python<'_>) {
+        while let Some(disowned) = { DISOWNED.lock().unwrap_or_else(PoisonError::into_inner).pop() } {
+            disowned.drop_ref(py);
+        }
     }
 }
 
@@ -43,6 +48,18 @@ impl Drop for Owner {
 }
 
 impl UserStream {
+    /// Has PyTorch keep a tensor's memory out of reuse until this stream has read it.
+    pub fn record(&self, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (py, stream) = (array.py(), self.owner.0.as_ref().map(|stream| stream.bind(array.py())));
+        if let Some(stream) = stream
+            && array.hasattr(pyo3::intern!(py, "record_stream"))?
+            && stream.hasattr(pyo3::intern!(py, "cuda_stream"))?
+        {
+            array.call_method1(pyo3::intern!(py, "record_stream"), (stream,))?;
+        }
+        Ok(())
+    }
+
     /// Takes a PyTorch, CuPy or cuda.core stream, or a `CUstream` as a number.
     pub fn new(stream: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = stream.py();
@@ -56,7 +73,7 @@ impl UserStream {
         let raw = handle.extract::<usize>().ok().filter(|&raw| is_handle(raw));
         let raw =
             raw.ok_or_else(|| usage!("stream={stream:?} is neither a CUDA stream nor the handle of one"))?;
-        Ok(Self { raw: raw.max(LEGACY), _owner: Arc::new(Owner::of(stream)) })
+        Ok(Self { raw: raw.max(LEGACY), owner: Arc::new(Owner::of(stream)) })
     }
 }
 

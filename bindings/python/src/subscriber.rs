@@ -173,6 +173,12 @@ impl Subscriber {
         Ok(self.stats(py)?.lost)
     }
 
+    /// How many of the lost came from another back end, and were malformed, of another type, or not encrypted with the key.
+    #[getter]
+    fn refused(&self, py: Python<'_>) -> PyResult<u64> {
+        Ok(self.stats(py)?.refused)
+    }
+
     /// How many messages have been received.
     #[getter]
     fn received(&self, py: Python<'_>) -> PyResult<u64> {

@@ -65,9 +65,10 @@ class Publisher(_native.Publisher, _Closing):
     """Sends messages of one type to all subscribers of a topic, out of a pool that it owns.
 
     The URL is such as "shm://camera/front?qos=sensor", and the type such as Tensor or msg.sensor_msgs.Imu.
+    A list of URLs serves them all.
     """
 
-    def __init__(self, url: str, type: Any) -> None:
+    def __init__(self, url: str | list[str], type: Any) -> None:
         _open.add(self)
 
     def __repr__(self) -> str:

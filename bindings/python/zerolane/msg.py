@@ -100,7 +100,7 @@ def _class_of(schema: Schema) -> type[Struct]:
                 raise UsageError(f"Python cannot name a field {name!r}, as {schema.name} does")
         namespace = {name: _literal(value, kind) for name, kind, value in schema._constants()}
         nested = [_class_of(kind) if isinstance(kind, Schema) else None for _, kind, *_ in fields]
-        members = [(name, Any, dataclasses.field(default_factory=_default(*rest))) for name, *rest in fields]
+        members = [(field[0], Any, dataclasses.field(default_factory=_default(*field[1:]))) for field in fields]
         namespace.update(SCHEMA=schema, _NESTED=nested, __setattr__=_known_only(field[0] for field in fields))
         name = schema.name.rsplit("/", 1)[1]
         _classes[schema.hash] = dataclasses.make_dataclass(

@@ -1,15 +1,21 @@
 //! The `zerolane` command. It uses only the library's public interface.
 
 mod bench;
+mod bridge;
 mod demo;
 mod doctor;
 mod echo;
 mod exchange;
 mod images;
 mod infer;
+mod keygen;
 mod pattern;
 mod peer;
+mod play;
+mod progress;
 mod publish;
+mod record;
+mod sending;
 mod times;
 mod watch;
 
@@ -53,6 +59,14 @@ enum Command {
     Monitor(watch::Arguments),
     /// Test what this machine can do, and say how to fix what it cannot.
     Doctor,
+    /// Record topics to an MCAP file.
+    Record(record::Arguments),
+    /// Publish the messages of an MCAP file, or of a ROS 2 bag.
+    Play(play::Arguments),
+    /// Forward a topic from one back end to another.
+    Bridge(bridge::Arguments),
+    /// Make a key for key=FILE.
+    Keygen(keygen::Arguments),
     /// Be the second process of `demo` or `doctor`.
     #[command(hide = true)]
     Consume(exchange::Exchange),
@@ -99,6 +113,10 @@ fn main() -> ExitCode {
         Command::List(arguments) => watch::list(&arguments, console),
         Command::Monitor(arguments) => watch::monitor(&arguments, console),
         Command::Doctor => doctor::run(console),
+        Command::Record(arguments) => record::run(&arguments, console),
+        Command::Play(arguments) => play::run(&arguments, console),
+        Command::Bridge(arguments) => bridge::run(&arguments),
+        Command::Keygen(arguments) => keygen::run(arguments),
         Command::Consume(exchange) => exchange.consume(),
         Command::Launch { file, mps } => Launcher::default().run(&file, mps, console),
     });

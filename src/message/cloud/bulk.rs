@@ -2,8 +2,10 @@
 //!
 //! Points are taken a block at a time and a field at a time, so that each inner loop has one type and one stride.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ops::Range;
+
+use fearless_simd::{Level, dispatch};
 
 use super::{PointCloud, PointField};
 use crate::error::{Result, invalid};
@@ -38,44 +40,76 @@ impl View<'_, PointCloud> {
         Ok(all)
     }
 
+    #[inline(always)]
     fn load(&self, points: &Range<usize>, block: &mut Block) -> Result<()> {
         for (field, values) in self.schema.coordinates()?.into_iter().zip(block) {
             let ((start, stride), values) = (self.locate(field, points.start), &mut values[..points.len()]);
-            let stored = values.iter_mut().zip(self.bytes()[start..].chunks(stride));
-            let read =
-                |dtype: DType| move |(value, bytes): (&mut f64, &[u8])| *value = dtype.read(bytes).to_f64();
+            let from = (&self.bytes()[start..], stride);
             match (field.dtype, self.grid_of(field)) {
-                (_, Some((centre, step))) => stored.for_each(|(value, bytes)| {
-                    *value = centre + f64::from(i16::from_le_bytes([bytes[0], bytes[1]])) * step
-                }),
-                (DType::F32, _) => stored.for_each(|(value, bytes)| {
-                    *value = bytemuck::pod_read_unaligned::<f32>(&bytes[..4]).into()
-                }),
-                (DType::F64, _) => {
-                    stored.for_each(|(value, bytes)| *value = bytemuck::pod_read_unaligned(&bytes[..8]))
+                (_, Some((centre, step))) => {
+                    read_all(values, from, |bytes| centre + f64::from(i16::from_le_bytes(bytes)) * step)
                 }
-                (other, _) => stored.for_each(read(other)),
+                (DType::F32, _) => read_all(values, from, |bytes| f32::from_le_bytes(bytes).into()),
+                (DType::F64, _) => read_all(values, from, f64::from_le_bytes),
+                (other, _) => values
+                    .iter_mut()
+                    .zip(from.0.chunks(stride))
+                    .for_each(|(value, bytes)| *value = other.read(bytes).to_f64()),
             }
         }
         Ok(())
     }
 }
 
-/// Copies one field of the picked points. A constant `size` makes each copy one move.
+/// Reads one field of successive points. The last may end with that field, so it is read apart.
 #[inline(always)]
-fn gather(
-    size: usize,
-    picked: &[u16],
-    (from, from_stride): (&[u8], usize),
-    (to, to_stride): (&mut [u8], usize),
+fn read_all<const N: usize, V>(
+    values: &mut [V],
+    (from, stride): (&[u8], usize),
+    convert: impl Fn([u8; N]) -> V,
 ) {
-    for (&index, target) in picked.iter().zip(to.chunks_mut(to_stride)) {
-        target[..size].copy_from_slice(&from[usize::from(index) * from_stride..][..size]);
+    let Some((last, values)) = values.split_last_mut() else { return };
+    let read = |bytes: &[u8]| convert(*bytes.first_chunk().expect("a field lies within its point"));
+    *last = read(&from[values.len() * stride..]);
+    let mut with = |stride| {
+        values.iter_mut().zip(from.chunks_exact(stride)).for_each(|(value, bytes)| *value = read(bytes))
+    };
+    // The usual strides become vector loads.
+    match stride {
+        12 => with(12),
+        16 => with(16),
+        other => with(other),
     }
+}
+
+/// Writes one field of the picked points, likewise.
+#[inline(always)]
+fn write_all<const N: usize>(values: &[[u8; N]; BLOCK], picked: &[u16], (to, stride): (&mut [u8], usize)) {
+    let Some((last, picked)) = picked.split_last() else { return };
+    let write =
+        |(&index, bytes): (&u16, &mut [u8])| bytes[..N].copy_from_slice(&values[usize::from(index) % BLOCK]);
+    write((last, &mut to[picked.len() * stride..]));
+    picked.iter().zip(to.chunks_exact_mut(stride)).for_each(write);
+}
+
+#[inline(always)]
+fn convert_all<const N: usize>(values: &[f64; BLOCK], convert: impl Fn(f64) -> [u8; N]) -> [[u8; N]; BLOCK] {
+    let mut converted = [[0; N]; BLOCK];
+    converted.iter_mut().zip(values).for_each(|(bytes, &value)| *bytes = convert(value));
+    converted
+}
+
+/// Copies one field of the picked ones among `count` points.
+#[inline(always)]
+fn gather<const N: usize>(count: usize, picked: &[u16], from: (&[u8], usize), to: (&mut [u8], usize)) {
+    let mut values = [[0; N]; BLOCK];
+    read_all(&mut values[..count], from, |bytes| bytes);
+    write_all(&values, picked, to);
 }
 
 /// What is known of one voxel.
 struct Voxel {
+    cell: [u32; 3],
     first: u32,
     count: u32,
     sum: [f64; 3],
@@ -88,6 +122,11 @@ impl Editor<'_, PointCloud> {
     /// Fields are matched by name, and but for x, y and z they need the same type. Those that `source` lacks are 0.
     /// Points outside a quantised cloud's extent are dropped and counted. If the rest do not fit, none is added.
     pub fn extend(&mut self, source: &View<'_, PointCloud>) -> Result<()> {
+        dispatch!(Level::new(), _simd => self.extend_vectorised(source))
+    }
+
+    #[inline(always)]
+    fn extend_vectorised(&mut self, source: &View<'_, PointCloud>) -> Result<()> {
         let (ours, mut cloud, mut dropped) = (self.schema, self.grown(0)?, source.dropped() as usize);
         let converts = |field: &PointField, theirs: &PointField| {
             ours.axis(field).is_some()
@@ -124,10 +163,13 @@ impl Editor<'_, PointCloud> {
             }
             if let Some(extent) = bounds {
                 kept = 0;
-                let [xs, ys, zs] = &block;
-                for (index, ((&x, &y), &z)) in xs.iter().zip(ys).zip(zs).enumerate().take(points.len()) {
+                let ([xs, ys, zs], mut inside) = (&block, [0_u8; BLOCK]);
+                for (((inside, &x), &y), &z) in inside.iter_mut().zip(xs).zip(ys).zip(zs) {
+                    *inside = extent.contains([x, y, z]).into();
+                }
+                for (index, &inside) in inside[..points.len()].iter().enumerate() {
                     picked[kept % BLOCK] = index as u16;
-                    kept += usize::from(extent.contains([x, y, z]));
+                    kept += usize::from(inside);
                 }
                 dropped += points.len() - kept;
             }
@@ -145,11 +187,13 @@ impl Editor<'_, PointCloud> {
                     (source.locate(theirs, points.start), cloud.locate(field, first));
                 let (from, to) = ((&source.bytes()[from..], from_stride), (&mut self.room[to..], to_stride));
                 match field.size() {
-                    1 => gather(1, picked, from, to),
-                    2 => gather(2, picked, from, to),
-                    4 => gather(4, picked, from, to),
-                    8 => gather(8, picked, from, to),
-                    size => gather(size, picked, from, to),
+                    1 => gather::<1>(points.len(), picked, from, to),
+                    2 => gather::<2>(points.len(), picked, from, to),
+                    4 => gather::<4>(points.len(), picked, from, to),
+                    8 => gather::<8>(points.len(), picked, from, to),
+                    size => picked.iter().zip(to.0.chunks_mut(to_stride)).for_each(|(&index, target)| {
+                        target[..size].copy_from_slice(&from.0[usize::from(index) * from_stride..][..size]);
+                    }),
                 }
             }
         }
@@ -161,6 +205,7 @@ impl Editor<'_, PointCloud> {
         self.set_message(cloud.with_dropped(dropped).with_dense(dense))
     }
 
+    #[inline(always)]
     fn store_block(
         &mut self,
         field: &PointField,
@@ -169,19 +214,21 @@ impl Editor<'_, PointCloud> {
         values: &[f64; BLOCK],
     ) -> Result<()> {
         let ((start, stride), grid) = (self.locate(field, first), self.grid_of(field));
-        let mut pairs = picked
-            .iter()
-            .map(|&index| values[usize::from(index) % BLOCK])
-            .zip(self.room[start..].chunks_mut(stride));
-        match (field.dtype, grid.map(|(centre, step)| (centre, step.recip()))) {
-            (_, Some((centre, scale))) => pairs.for_each(|(value, bytes)| {
-                bytes[..2]
-                    .copy_from_slice(&(((value - centre) * scale + ROUNDER).to_bits() as u16).to_le_bytes())
-            }),
-            (DType::F32, _) => {
-                pairs.for_each(|(value, bytes)| bytes[..4].copy_from_slice(&(value as f32).to_le_bytes()))
+        let (dtype, to) = (field.dtype, (&mut self.room[start..], stride));
+        match (dtype, grid.map(|(centre, step)| (centre, step.recip()))) {
+            (_, Some((centre, scale))) => {
+                let stored =
+                    |value: f64| (((value - centre) * scale + ROUNDER).to_bits() as u16).to_le_bytes();
+                write_all(&convert_all(values, stored), picked, to);
             }
-            (other, _) => return pairs.try_for_each(|(value, bytes)| other.write(value.into(), bytes)),
+            (DType::F32, _) => {
+                write_all(&convert_all(values, |value| (value as f32).to_le_bytes()), picked, to)
+            }
+            (other, _) => {
+                let mut pairs = picked.iter().zip(to.0.chunks_mut(stride));
+                return pairs
+                    .try_for_each(|(&index, bytes)| other.write(values[usize::from(index)].into(), bytes));
+            }
         }
         Ok(())
     }
@@ -189,6 +236,11 @@ impl Editor<'_, PointCloud> {
     /// Leaves one point for each cube of side `voxel` that has any: at their centroid, with the other fields of the
     /// first of them. Points that are not finite go, and the cloud becomes unorganised.
     pub fn downsample(&mut self, voxel: f64) -> Result<()> {
+        dispatch!(Level::new(), _simd => self.downsample_vectorised(voxel))
+    }
+
+    #[inline(always)]
+    fn downsample_vectorised(&mut self, voxel: f64) -> Result<()> {
         if !(voxel.is_normal() && voxel > 0.0) {
             return Err(invalid!("a voxel's side has to be above 0, not {voxel}"));
         }
@@ -210,9 +262,12 @@ impl Editor<'_, PointCloud> {
                 }
             }
         } else {
-            moves().for_each(|(to, from)| {
-                self.room.copy_within(before.record(from)..before.record(from) + step, to * step)
-            });
+            let mut with = |step| {
+                for (to, from) in moves().map(|(to, from)| (to * step, before.record(from))) {
+                    self.room.copy_within(from..from + step, to);
+                }
+            };
+            if step == 16 { with(16) } else { with(step) }
         }
         self.set_message(after)?;
         let (all, mut centres) = (std::array::from_fn::<_, BLOCK, _>(|index| index as u16), [0.0; BLOCK]);
@@ -231,37 +286,66 @@ impl Editor<'_, PointCloud> {
 }
 
 impl View<'_, PointCloud> {
+    #[inline(always)]
     fn voxels(&self, side: f64) -> Result<Vec<Voxel>> {
-        let mut numbers = HashMap::with_hasher(foldhash::fast::RandomState::default());
-        let (mut voxels, mut block) = (Vec::<Voxel>::new(), [[0.0; BLOCK]; 3]);
-        let mut found = Vec::with_capacity(BLOCK);
+        // An open table that cannot fill up. An entry is a voxel's number plus one, or 0. A standard map would not let us
+        // fetch a block's entries ahead, and their cache misses are most of the work.
+        let (mut table, hasher) =
+            (vec![0_u32; (4 * self.count()).next_power_of_two()], foldhash::fast::RandomState::default());
+        let (mask, mut voxels) = (table.len() - 1, Vec::<Voxel>::with_capacity(self.count()));
+        let (mut block, mut cells, mut places) = ([[0.0; BLOCK]; 3], [[0_u32; BLOCK]; 3], [0_usize; BLOCK]);
         for points in self.blocks() {
             self.load(&points, &mut block)?;
-            let point = |index: usize| [block[0][index], block[1][index], block[2][index]];
-            // Looking up and adding up are apart, so that the cache misses of each overlap.
-            for index in 0..points.len() {
-                let cell = point(index).map(|value| value / side);
-                if !cell.iter().all(|cell| cell.abs() < f64::from(i32::MAX)) {
-                    if point(index).iter().all(|value| value.is_finite()) {
-                        return Err(invalid!(
-                            "the point {:?} is more than 2^31 voxels of {side} from the origin",
-                            point(index)
-                        ));
-                    }
-                    continue;
+            let mut in_range = [true; BLOCK];
+            for (cells, values) in cells.iter_mut().zip(&block) {
+                for ((cell, in_range), value) in cells.iter_mut().zip(&mut in_range).zip(values) {
+                    let floor = (value / side).floor();
+                    (*cell, *in_range) =
+                        ((floor + ROUNDER).to_bits() as u32, *in_range & (floor.abs() < f64::from(i32::MAX)));
                 }
-                let [x, y, z] =
-                    cell.map(|cell| (cell as i32 - i32::from(cell < f64::from(cell as i32))) as u32);
-                let number = *numbers.entry((x, y, z)).or_insert_with(|| {
-                    voxels.push(Voxel { first: (points.start + index) as u32, count: 0, sum: [0.0; 3] });
-                    voxels.len() as u32 - 1
-                });
-                found.push((index, number));
             }
-            for (index, number) in found.drain(..) {
-                let voxel = &mut voxels[number as usize];
-                voxel.count += 1;
-                voxel.sum.iter_mut().zip(point(index)).for_each(|(sum, value)| *sum += value);
+            let cell_of = |index: usize| [cells[0][index], cells[1][index], cells[2][index]];
+            for (index, place) in places[..points.len()].iter_mut().enumerate() {
+                let [x, y, z] = cell_of(index);
+                *place = hasher.hash_one((x, y, z)) as usize & mask;
+            }
+            let fetch = |&place: &usize| {
+                voxels.get((table[place] as usize).wrapping_sub(1)).map_or(0, |voxel| voxel.count)
+            };
+            std::hint::black_box(places[..points.len()].iter().fold(0, |all, &place| all ^ table[place]));
+            std::hint::black_box(places[..points.len()].iter().fold(0, |all, place| all ^ fetch(place)));
+
+            for (index, &(mut place)) in places[..points.len()].iter().enumerate() {
+                let (cell, point) = (cell_of(index), [block[0][index], block[1][index], block[2][index]]);
+                if !in_range[index] && point.iter().all(|value| value.is_finite()) {
+                    return Err(invalid!(
+                        "the point {point:?} is more than 2^31 voxels of {side} from the origin"
+                    ));
+                }
+                while in_range[index] {
+                    match voxels.get_mut((table[place] as usize).wrapping_sub(1)) {
+                        Some(voxel)
+                            if (0..3).fold(0, |all, axis| all | voxel.cell[axis] ^ cell[axis]) != 0 =>
+                        {
+                            place = (place + 1) & mask;
+                            continue;
+                        }
+                        Some(voxel) => {
+                            voxel.count += 1;
+                            voxel.sum = [0, 1, 2].map(|axis| voxel.sum[axis] + point[axis]);
+                        }
+                        None => {
+                            voxels.push(Voxel {
+                                cell,
+                                first: (points.start + index) as u32,
+                                count: 1,
+                                sum: point,
+                            });
+                            table[place] = voxels.len() as u32;
+                        }
+                    }
+                    break;
+                }
             }
         }
         Ok(voxels)

@@ -21,6 +21,7 @@ macro_rules! package {
 }
 
 pub mod builtin_interfaces;
+pub mod containers;
 pub mod geometry_msgs;
 pub mod nav_msgs;
 pub mod navigation;
@@ -50,6 +51,7 @@ fn known() -> impl Iterator<Item = &'static Known> {
         tf2_msgs::TYPES,
         vision_msgs::TYPES,
         navigation::TYPES,
+        containers::TYPES,
     ]
     .into_iter()
     .flatten()

@@ -49,6 +49,8 @@ impl Descriptor {
     pub const COPY_REFUSED: u8 = 8;
     /// The slab's notice may still wait for room in the socket.
     pub const NOTICE_DELAYED: u8 = 16;
+    /// The payload is not in the slot, but in the parcel.
+    pub const BORROWED: u8 = 32;
 
     /// Packs the fields in their order, from the low bits up. A cast would go through memory, and stall there.
     #[inline(always)]

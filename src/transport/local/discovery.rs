@@ -51,7 +51,7 @@ impl Presence {
     pub fn announce(address: &Address, role: Role, id: u64, endpoint: Arc<dyn Endpoint>) -> Result<Self> {
         match address.scheme {
             Scheme::Shm => Self::in_directory(address, role, id, endpoint),
-            Scheme::Intra => Self::in_process(address, role, id, endpoint),
+            _ => Self::in_process(address, role, id, endpoint),
         }
     }
 

@@ -28,6 +28,10 @@ impl Parcels {
         lock(&self.0).get(ticket as usize).is_some_and(|parcel| parcel.as_deref().is_some_and(test))
     }
 
+    pub fn get(&self, ticket: u32) -> Option<Parcel> {
+        lock(&self.0).get(ticket as usize)?.clone()
+    }
+
     pub fn take_all(&self) -> Vec<Parcel> {
         lock(&self.0).iter_mut().filter_map(Option::take).collect()
     }

@@ -1,5 +1,6 @@
 //! The transport within one machine: `shm://` and `intra://`. docs/protocol.md describes it.
 
+mod borrowed;
 mod channel;
 mod descriptor;
 mod directory;
@@ -13,6 +14,8 @@ pub(crate) mod report;
 mod ring;
 pub(crate) mod sender;
 pub(crate) mod watcher;
+
+pub(crate) use borrowed::Borrowed;
 
 // The ring takes its atomics from here, so that the loom test can give it others.
 use std::sync::atomic;

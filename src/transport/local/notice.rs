@@ -86,6 +86,7 @@ pub(super) struct Welcome {
     pub same_process: bool,
     pub type_name: String,
     pub lossy: bool,
+    pub qos: Qos,
     /// The hand-off key of the channel's parcels.
     pub parcels: Option<u64>,
 }

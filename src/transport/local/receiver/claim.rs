@@ -51,7 +51,7 @@ enum UploadState {
 }
 
 impl Claim {
-    /// `len` bytes at `address` have to lie in the slot, and the receipt's ticket in the channel.
+    /// `len` bytes at `address` have to lie in the slot or in the message's parcel, and the receipt's ticket in the channel.
     #[inline]
     pub(super) fn new(
         import: Arc<Import>,
@@ -80,6 +80,10 @@ impl Claim {
 
     pub fn message_type(&self) -> &crate::MessageType {
         &self.import.connection.message_type
+    }
+
+    pub fn qos(&self) -> crate::Qos {
+        self.import.connection.qos
     }
 
     pub fn share(&self) -> Option<Share> {
@@ -171,7 +175,10 @@ impl Claim {
         // SAFETY: both ranges have `len` bytes, and are released only behind the work on `stream`.
         unsafe { stream.upload(to, self.address.number() as *const u8, self.len) }?;
         self.ledger().count_copy();
-        Ok(())
+        // A fence keeps the slot, but not another library's memory that stands in for it.
+        let in_slot =
+            self.import.slab().is_some_and(|slab| slab.address(self.slot).number() == self.address.number());
+        if in_slot { Ok(()) } else { stream.synchronize() }
     }
 
     /// Makes the upload the payload, once the stream that it was queued on is idle.

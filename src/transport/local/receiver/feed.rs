@@ -150,8 +150,13 @@ impl<T: Message> Feed<T> {
             Some(definition) => MessageType::defined(&welcome.type_name, &definition),
             None => ledger.message_type.clone().unwrap_or_else(|| welcome.type_name.as_str().into()),
         };
-        let connection =
-            Arc::new(Connection { channel, message_type, ledger: ledger.clone(), link: self.link.clone() });
+        let connection = Arc::new(Connection {
+            channel,
+            message_type,
+            qos: welcome.qos,
+            ledger: ledger.clone(),
+            link: self.link.clone(),
+        });
         let board = HostMemory::open(board, BOARD_WORDS * 4, Access::Read)?;
         let parcels = welcome.parcels.map(handoff::take).transpose()?;
         Ok(Queue::new(connection, board, parcels, welcome))

@@ -21,6 +21,8 @@ use crate::transport::local::{handoff, probe};
 pub(super) struct Connection {
     pub channel: Channel,
     pub message_type: crate::MessageType,
+    /// The publisher's.
+    pub qos: crate::Qos,
     pub ledger: Arc<Ledger>,
     pub link: Arc<Link>,
 }

@@ -22,6 +22,8 @@ pub struct SubscriberStats {
     /// Messages that were sent but will never be received: evicted under `qos=sensor`, left unfinished
     /// by a publisher that died, or refused with an error.
     pub lost: u64,
+    /// Those of the lost that came from another back end, and were malformed, of another type, or not encrypted with the key.
+    pub refused: u64,
     /// Messages left out to keep to `rate`.
     pub skipped: u64,
     /// Payloads copied between host and device for this subscriber.
@@ -106,6 +108,7 @@ impl<T: Message> Inbox<T> {
             lost: queues()
                 .map(|queue| queue.lost())
                 .fold(self.lost.saturating_add(self.failed_uploads), u64::saturating_add),
+            refused: 0,
             skipped: queues().map(|queue| queue.ring().skipped()).fold(self.skipped, u64::saturating_add),
             copies: self.ledger.copies(),
             publishers: self.publishers(),

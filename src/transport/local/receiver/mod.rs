@@ -41,6 +41,18 @@ pub(crate) struct Receiver<T: Message> {
     presence: Option<Presence>,
 }
 
+/// A subscriber, for a publisher to [connect](super::sender::Sender::connect) to.
+pub(crate) struct Inlet {
+    pub id: u64,
+    pub(super) endpoint: Arc<dyn Endpoint>,
+}
+
+impl Inlet {
+    pub fn report(&self, error: Error) {
+        self.endpoint.report(error);
+    }
+}
+
 struct Core<T> {
     hello: Hello,
     inbox: Mutex<Inbox<T>>,
@@ -54,7 +66,7 @@ impl<T: Message> Receiver<T> {
         let hello = Hello {
             id: random_id()?,
             process: handoff::process_id()?,
-            label: process_label(),
+            label: options.private.clone().unwrap_or_else(process_label),
             domain: address.domain,
             topic: address.topic.clone(),
             type_name: message_type.as_ref().map(|known| known.name().into()),
@@ -74,7 +86,8 @@ impl<T: Message> Receiver<T> {
             changed: Condvar::new(),
         });
         let mut receiver = Self { core: core.clone(), presence: None };
-        receiver.presence = Some(Presence::announce(address, Role::Subscriber, core.hello.id, core.clone())?);
+        let announce = || Presence::announce(address, Role::Subscriber, core.hello.id, core.clone());
+        receiver.presence = options.private.is_none().then(announce).transpose()?;
         let connecting = |inbox: &Inbox<T>| {
             inbox.feeds.iter().filter(|feed| feed.phase == Phase::Connecting).map(|feed| feed.deadline).max()
         };
@@ -90,6 +103,16 @@ impl<T: Message> Receiver<T> {
 
     pub fn bell(&self) -> &Arc<Bell> {
         &self.core.bell
+    }
+
+    pub fn inlet(&self) -> Inlet {
+        Inlet { id: self.core.hello.id, endpoint: self.core.clone() }
+    }
+
+    pub fn offer(&self) -> Option<(MessageType, crate::Qos)> {
+        let inbox = self.core.lock();
+        let connection = &inbox.feeds.iter().find_map(|feed| feed.queue.as_ref())?.connection;
+        Some((connection.message_type.clone(), connection.qos))
     }
 
     pub fn source(&self) -> Arc<dyn Source> {

@@ -12,6 +12,7 @@ use crate::message::{Header, Message};
 use crate::os::bell::futex_wake;
 use crate::os::memory::{prefetch, prefetch_for_write};
 use crate::pool::Address;
+use crate::transport::local::Borrowed;
 use crate::transport::local::descriptor::{Decoded, Descriptor, Notes, Readiness};
 use crate::transport::local::handoff::{self, Parcel, Parcels};
 use crate::transport::local::notice::Welcome;
@@ -250,13 +251,15 @@ impl<T: Message> Queue<T> {
         if let (Some(import), Some((_, decoded))) = (index, &self.decoded)
             && let Some(slab) = self.imports[import].slab()
             && u32::from(found.slot) < slab.slots
-            && decoded.len <= slab.slot_size
+            && let Some(address) = match found.has(Descriptor::BORROWED) {
+                false => (decoded.len <= slab.slot_size).then(|| slab.address(found.slot.into())),
+                true => self.borrowed(receipt, decoded.len),
+            }
             && (receipt.ticket as usize) < self.ring().released.len()
             && !found.has(Descriptor::COPY_REFUSED)
             && (!T::CARRIES_VALUE
                 || self.parcels.as_ref().is_some_and(|all| all.check(receipt.ticket, T::accepts)))
         {
-            let address = slab.address(found.slot.into());
             let next = match found.next_slab {
                 0 => Some(import),
                 ahead => self.find_import(found.slab.wrapping_add_signed(ahead.into())),
@@ -271,6 +274,13 @@ impl<T: Message> Queue<T> {
         }
         self.explain(found.slab, found.slot, found.has(Descriptor::COPY_REFUSED), receipt)
             .map_or(Ok(None), Err)
+    }
+
+    /// Where the parcel has a payload of that length. Only a publisher in this process has parcels.
+    #[cold]
+    fn borrowed(&self, receipt: Receipt, len: usize) -> Option<Address> {
+        let (address, room) = self.parcels.as_ref()?.get(receipt.ticket)?.downcast_ref::<Borrowed>()?.place();
+        (len <= room).then_some(address)
     }
 
     /// Makes the message that [`take`](Self::take) has just returned. This comes last and apart, so that it is

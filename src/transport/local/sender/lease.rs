@@ -11,6 +11,7 @@ use crate::cuda::{DeviceView, DeviceViewMut, Location, Share, Stream, Streams, f
 use crate::error::{Error, Result, invalid};
 use crate::os::memory::{Detour, prefetch_for_write};
 use crate::pool::{Address, Memory, SlotId};
+use crate::transport::local::Borrowed;
 use crate::transport::local::handoff::Parcel;
 
 /// Sole access to one slot, until it is published or dropped.
@@ -25,6 +26,8 @@ pub(crate) struct Lease {
     pub(super) entry: Option<usize>,
     /// Set once it may no longer be written.
     sealed: bool,
+    /// Whether the address is in the parcel, and not in the slot.
+    pub(super) borrowed: bool,
     /// A device lease has at least one.
     pub(super) streams: Streams,
     /// The slot for the host copy, once a subscriber has needed one.
@@ -69,10 +72,18 @@ impl Lease {
             share,
             entry,
             sealed: false,
+            borrowed: false,
             streams,
             staging: None,
             parcel: None,
         }
+    }
+
+    /// Has other memory stand in for the slot. The publisher has to carry parcels, and have only private subscribers.
+    pub fn borrow(&mut self, borrowed: Borrowed) {
+        ((self.address, self.capacity), self.sealed, self.borrowed) =
+            (borrowed.place(), !borrowed.writable, true);
+        self.parcel = Some(Arc::new(borrowed));
     }
 
     #[inline]
@@ -174,11 +185,11 @@ impl Lease {
         self.ensure_writable()?;
         let (Some(slot), core) = (self.slot, self.core.clone()) else { return Err(Error::Closed) };
         let isolate = isolate && matches!(self.address, Address::Host(_));
-        if isolate && !self.capacity.is_multiple_of(rustix::param::page_size()) {
-            // Its pages are shared with other slots, so it is the message that moves.
+        if self.borrowed || (isolate && !self.capacity.is_multiple_of(rustix::param::page_size())) {
+            // Its pages are shared with other slots or not ours, so it is the message that moves.
             let mut moved = Self::take(&core, None, self.capacity, Duration::ZERO, |lease| lease)?;
             moved.write(self.bytes_mut()?)?;
-            (moved.sealed, moved.parcel) = (true, self.parcel.take());
+            (moved.sealed, moved.parcel) = (true, self.parcel.take_if(|_| !self.borrowed));
             return Ok(Keeper { _detour: None, _lease: std::mem::replace(self, moved) });
         }
         let mut state = core.lock();

@@ -8,14 +8,16 @@ mod lease;
 mod outlet;
 mod peers;
 mod publish;
+mod relay;
 mod slots;
 mod status;
 
 pub(crate) use lease::{Keeper, Lease};
 pub(crate) use publish::Stamp;
+pub(crate) use relay::Relay;
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
@@ -34,7 +36,7 @@ use crate::cuda::{Method, Share};
 use crate::error::{Error, Result};
 use crate::message::{FrameId, MessageType};
 use crate::os::clock::Patience;
-use crate::os::{lock, random_id};
+use crate::os::lock;
 use crate::pool::Pool;
 use crate::transport::{Address, Options};
 
@@ -68,10 +70,13 @@ pub struct PublisherStats {
 }
 
 /// Who would get the next message.
+#[derive(Clone, Copy)]
 pub(crate) struct Audience {
     pub subscribers: usize,
-    /// How many have left so far.
-    pub departed: u64,
+    /// How many there have ever been.
+    pub joined: u64,
+    /// Stands for the one that has been there longest.
+    pub first: Option<u64>,
     pub next_seq: u64,
 }
 
@@ -88,6 +93,7 @@ struct Core {
     id: u64,
     /// Payloads copied into loans.
     copies: AtomicU64,
+    relay: OnceLock<Weak<dyn Relay>>,
     state: Mutex<State>,
     /// Signalled when a peer has come, gone or answered.
     changed: Condvar,
@@ -134,6 +140,7 @@ impl Sender {
         options: &Options,
         message_type: MessageType,
         carries_values: bool,
+        id: u64,
     ) -> Result<Self> {
         let state = State {
             closed: false,
@@ -164,13 +171,15 @@ impl Sender {
             options: options.clone(),
             message_type,
             carries_values,
-            id: random_id()?,
+            id,
+            relay: OnceLock::new(),
             copies: AtomicU64::new(0),
             state: Mutex::new(state),
             changed: Condvar::new(),
         });
         let sender = Self { core: core.clone(), presence: Mutex::new(None) };
-        *lock(&sender.presence) = Some(Presence::announce(address, Role::Publisher, core.id, core.clone())?);
+        let announce = || Presence::announce(address, Role::Publisher, id, core.clone());
+        *lock(&sender.presence) = options.private.is_none().then(announce).transpose()?;
         let mut state = wait_until(&core.changed, core.lock(), State::handshake_deadline);
         core.welcome_silent(&mut state);
         let failure = state.peer_error.take();
@@ -191,7 +200,8 @@ impl Sender {
     pub fn audience(&self) -> Audience {
         let state = self.core.lock();
         let subscribers = state.subscribers();
-        Audience { subscribers, departed: state.joined - subscribers as u64, next_seq: state.next_seq }
+        let first = state.outlets.iter().find(|outlet| outlet.is_active()).map(|outlet| outlet.id);
+        Audience { subscribers, joined: state.joined, first, next_seq: state.next_seq }
     }
 
     #[inline]

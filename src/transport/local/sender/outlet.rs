@@ -62,6 +62,8 @@ pub(super) struct Outlet {
     /// Whether a full queue evicts instead of blocking.
     pub lossy: bool,
     pub pace: Option<Pace>,
+    /// Set for a gateway's subscriber while nobody listens there.
+    pub muted: bool,
     /// `None` until a subscriber that was stopped has said hello.
     rope: Option<PrivateFd>,
     /// The serial that was announced for each slab index.
@@ -122,6 +124,7 @@ impl Outlet {
             depth: hello.depth as usize,
             lossy: hello.qos == Qos::Sensor || options.qos == Qos::Sensor,
             pace: hello.period.map(Pace::new),
+            muted: false,
             rope,
             announced: Vec::new(),
             notice_delayed: false,
@@ -149,7 +152,7 @@ impl Outlet {
     /// Whether a message published at `now` is for this subscriber.
     #[inline]
     pub fn wants(&self, now: i64) -> bool {
-        self.is_active() && self.pace.as_ref().is_none_or(|pace| pace.admits(now))
+        self.is_active() && !self.muted && self.pace.as_ref().is_none_or(|pace| pace.admits(now))
     }
 
     /// `None` until it has answered for this GPU.

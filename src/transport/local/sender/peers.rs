@@ -180,6 +180,7 @@ impl Core {
             same_process: outlet.same_process,
             type_name: self.message_type.name().into(),
             lossy: outlet.lossy,
+            qos: self.options.qos,
             parcels: outlet.parcels.as_ref().map(handoff::offer),
         };
         while let Some(text) = definition {

@@ -34,7 +34,9 @@ const SWEEP_EVERY_NS: u64 = 1_000_000_000;
 pub(crate) struct Stamp<'a> {
     pub frame_id: Option<&'a FrameId>,
     pub time_meas: Option<i64>,
-    /// In place of the publisher's own count, for a reply.
+    /// In place of the clock, for a message from another back end.
+    pub time_pub: Option<i64>,
+    /// In place of the publisher's own count, for that or for a reply.
     pub seq: Option<u64>,
     pub metadata: [&'a [u8]; 2],
     pub len: usize,
@@ -63,6 +65,19 @@ impl Lease {
     /// On failure nobody has got the message, and the lease is as it was.
     #[inline]
     pub fn publish(&mut self, stamp: &Stamp<'_>, timeout: Duration) -> Result<()> {
+        match self.core.relay.get() {
+            None => self.publish_to(stamp, timeout, None),
+            Some(_) => self.publish_relayed(stamp, timeout),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn publish_to(
+        &mut self,
+        stamp: &Stamp<'_>,
+        timeout: Duration,
+        muted: Option<&[u64]>,
+    ) -> Result<()> {
         // A polling reader has the entry's cache line. It travels beside the payload's, while the clock is read.
         if let Some(entry) = self.entry {
             prefetch_for_write(entry);
@@ -72,10 +87,14 @@ impl Lease {
         let Self { core, streams, staging, parcel, .. } = self;
         let Some(slot) = self.slot else { return Err(Error::Closed) };
         let mut patience = Patience::new(timeout);
-        let mut now = unix_ns();
+        let clock = || stamp.time_pub.unwrap_or_else(unix_ns);
+        let mut now = clock();
         let mut state = core.lock();
         loop {
             state.ensure_open()?;
+            if let Some(muted) = muted {
+                state.outlets.iter_mut().for_each(|outlet| outlet.muted = muted.contains(&outlet.id));
+            }
             state = match state.obstacle(slot, now, staging.is_some()) {
                 None => break,
                 Some(Obstacle::Behind(index)) => core.wait_for_reader(state, index, &mut patience)?,
@@ -92,12 +111,18 @@ impl Lease {
                     state
                 }
             };
-            now = unix_ns();
+            now = clock();
         }
 
         let (seq, time_meas) = (state.next_seq, stamp.time_meas.unwrap_or(now));
-        let descriptor =
-            Descriptor { seq: stamp.seq.unwrap_or(seq), time_meas, time_pub: now, ..Descriptor::default() };
+        let flags = if self.borrowed { Descriptor::BORROWED } else { 0 };
+        let descriptor = Descriptor {
+            seq: stamp.seq.unwrap_or(seq),
+            time_meas,
+            time_pub: now,
+            flags,
+            ..Descriptor::default()
+        };
         let mut message = Outgoing { descriptor, order: seq, slot, host_copy: None };
         if !streams.is_empty() {
             state.fence(&mut message, streams, staging, stamp.len)?;

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.8)
+project(zerolane_msgs)
+find_package(ament_cmake REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+find_package(std_msgs REQUIRED)
+file(GLOB messages RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} msg/*.msg)
+rosidl_generate_interfaces(zerolane_msgs ${messages} DEPENDENCIES std_msgs)
+ament_package()

@@ -1,0 +1,9 @@
+std_msgs/Header header
+string format
+bool planar
+uint32 rate
+uint32 channels
+uint32 samples
+string codec
+string language
+uint8[] data

@@ -1,0 +1,3 @@
+std_msgs/Header header
+string type_name
+uint8[] byte_form

@@ -1,0 +1,4 @@
+uint8[16] stream
+uint64 counter
+int64 time
+uint8[] data

@@ -1,0 +1,11 @@
+std_msgs/Header header
+string dtype
+uint64[] shape
+int64[] strides
+uint64 offset
+string name
+string model_id
+string layout
+float64 scale
+int64 zero_point
+uint8[] data
