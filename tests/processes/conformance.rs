@@ -304,7 +304,8 @@ fn loans_are_the_back_ends_own() {
     fn is_foreign(address: u64) -> bool {
         mappings("/dev/shm/").iter().any(|(range, _)| range.contains(&(address as usize)))
     }
-    let (mut rig, mut subscriber) = (Rig::on(None, 8192), Subscriber::<RawData>::new(ours("hold=40")).unwrap());
+    let (mut rig, mut subscriber) =
+        (Rig::on(None, 8192), Subscriber::<RawData>::new(ours("hold=40")).unwrap());
     let peer = Peer::start(|| {
         let (rig, publisher) = (Rig::on(None, 8192), connected(theirs("")));
         let first = rig.loan(&publisher, 0);

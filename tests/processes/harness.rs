@@ -13,7 +13,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
-pub const LONG: Duration = Duration::from_secs(15);
+pub const LONG: Duration = Duration::from_secs(60);
 
 const ROLE: &str = "ZEROLANE_TEST_ROLE";
 const BACKEND: &str = "ZEROLANE_TEST_BACKEND";
@@ -118,9 +118,11 @@ fn run_isolated(test: fn(), backend: &str) -> Result<(), Failed> {
         .stderr(log.try_clone()?)
         .spawn()?;
     let (pid, start) = (Pid::from_child(&child), Instant::now());
+    let limit = env::var("ZEROLANE_TEST_SECONDS")
+        .map_or(Ok(5 * LONG), |seconds| seconds.parse().map(Duration::from_secs))?;
     // It is not reaped yet, so that its process group's id is still its own.
     let exited = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    while waitid(WaitId::Pid(pid), exited)?.is_none() && start.elapsed() < 2 * LONG {
+    while waitid(WaitId::Pid(pid), exited)?.is_none() && start.elapsed() < limit {
         std::thread::sleep(Duration::from_millis(5));
     }
     let _ = kill_process_group(pid, Signal::KILL);

@@ -23,6 +23,7 @@ mod preprocessing;
 mod recordings;
 mod rig;
 mod services;
+mod soak;
 mod watching;
 
 fn main() -> std::process::ExitCode {
@@ -41,5 +42,6 @@ fn main() -> std::process::ExitCode {
         watching::TESTS,
         conformance::TESTS,
         recordings::TESTS,
+        soak::TESTS,
     ])
 }

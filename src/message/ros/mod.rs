@@ -6,6 +6,8 @@ mod cloud;
 mod frame;
 mod grid;
 mod own;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
