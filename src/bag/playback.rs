@@ -76,7 +76,7 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
 
 fn not_mcap(path: &Path) -> crate::Error {
     invalid!(
-        "{path:?} is no MCAP recording; `rosbags-convert` or `ros2 bag convert` makes one of a .db3, .bag or .zstd file"
+        "there is no MCAP recording in {path:?}; `rosbags-convert` or `ros2 bag convert` makes one of a .db3, .bag or .zstd file"
     )
 }
 

@@ -85,8 +85,15 @@ impl Recorder {
     /// Makes the file.
     pub fn create(path: impl AsRef<Path>, options: RecorderOptions) -> Result<Self> {
         let files = Files { first: path.as_ref().into(), options, paths: Vec::new() };
-        if files.options.split.is_some() && !files.options.overwrite && files.path(1).exists() {
-            return Err(exists(&files.path(1)));
+        // The parts of an earlier recording would be played with ours.
+        for part in (1..)
+            .map(|number| files.path(number))
+            .take_while(|part| files.options.split.is_some() && part.exists())
+        {
+            if !files.options.overwrite {
+                return Err(exists(&part));
+            }
+            std::fs::remove_file(&part).map_err(|cause| failure("replace", &part, cause))?;
         }
         let ((entries, to_write), (done, written), part) = (channel(), channel(), files.start()?);
         let thread = std::thread::spawn(move || files.write_all(part, &to_write, &done));
@@ -188,7 +195,7 @@ impl Drop for Recorder {
 }
 
 fn exists(path: &Path) -> Error {
-    invalid!("{path:?} exists; choose another name, or ask to overwrite it")
+    invalid!("{path:?} exists; choose another name, or overwrite it (--overwrite)")
 }
 
 struct Files {

@@ -394,6 +394,16 @@ fn a_wrong_key_a_change_and_a_replay_are_refused() {
             (received == 1).then(|| b"secret".into())
         );
     }
+    let _camera = Peer::from(&mut crate::command::zerolane(&[
+        "pub",
+        &ours("key=right"),
+        "--pattern",
+        "8x8",
+        "--device",
+        "cpu",
+    ]));
+    let echo = crate::command::zerolane(&["echo", &theirs("key=wrong"), "--timeout", "1"]).output().unwrap();
+    assert!(!echo.status.success() && echo.stdout.is_empty());
     std::fs::write("short", "abcd").unwrap();
     assert_fails(Publisher::<RawData>::new(ours("key=short")), &["is no key"]);
 }

@@ -103,6 +103,21 @@ fn a_reliable_topic_loses_nothing_across_parts() {
     let player = Peer::from(&mut zerolane(&["play", "bag", "--speed", "0", "--wait-for", "1"]));
     rig.expect(&mut subscriber(""), 0..3000);
     player.join();
+    assert!(
+        stderr_of(&[
+            "record",
+            "test",
+            "-o",
+            "bag/run.mcap",
+            "--split",
+            "10MB",
+            "--overwrite",
+            "--count",
+            "0"
+        ])
+        .0
+    );
+    assert_eq!(open("bag").unwrap().messages(), 0);
 }
 
 fn a_sensor_topics_gap_is_told() {

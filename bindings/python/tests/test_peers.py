@@ -1,4 +1,4 @@
-"""The command against rclpy, eclipse-zenoh, iceoryx2 and rosbags. scripts/test.sh runs these under scripts/isolated.sh."""
+"""The command against rclpy, eclipse-zenoh, iceoryx2 and rosbags. These run under scripts/isolated.sh."""
 
 import os
 import select
@@ -125,8 +125,9 @@ def test_clouds_maps_and_structs_go_to_rclpy(start):
             node.create_subscription(kind, topic, lambda message, topic=topic: got.update({topic: message}), latched)
         while len(got) < 4:
             rclpy.spin_once(node)
-        print(np.frombuffer(got["points"].data, "f4").round(3).tolist(), list(got["map"].data), got["map"].info.resolution,
-              got["imu"].orientation_covariance[8], got["small"].format, bytes(got["small"].data[:2]).hex())
+        print(np.frombuffer(got["points"].data, "f4").round(3).tolist(), list(got["map"].data),
+              got["map"].info.resolution, got["imu"].orientation_covariance[8],
+              got["small"].format, bytes(got["small"].data[:2]).hex())
     """)
     assert line(node) == "[1.0, 2.0, -4.0] [0, 50, -1] 0.25 8.0 jpeg ffd8"
 
@@ -135,10 +136,12 @@ def test_best_effort_and_latched_writers_are_heard_by_default(start):
     start.node("""
         grid = OccupancyGrid(data=[0, 100])
         grid.info.width, grid.info.height, grid.info.resolution = 2, 1, 0.05
-        maps, depth = node.create_publisher(OccupancyGrid, "map", latched), node.create_publisher(Image, "depth", qos_profile_sensor_data)
+        maps = node.create_publisher(OccupancyGrid, "map", latched)
+        depth = node.create_publisher(Image, "depth", qos_profile_sensor_data)
         maps.publish(grid)
+        image = Image(height=2, width=1, encoding="16UC1", is_bigendian=1, step=4, data=[1, 2, 0, 0, 3, 4, 0, 0])
         while True:
-            depth.publish(Image(height=2, width=1, encoding="16UC1", is_bigendian=1, step=4, data=[1, 2, 0, 0, 3, 4, 0, 0]))
+            depth.publish(image)
             time.sleep(0.05)
     """)
     for topic in ("map", "depth"):
@@ -217,7 +220,8 @@ def test_iceoryx2_exchanges_byte_forms_and_plain_bytes(start):
         import ctypes, time, iceoryx2 as iox
         node = iox.NodeBuilder.new().create(iox.ServiceType.Ipc)
         def service(name):
-            return node.service_builder(iox.ServiceName.new(name)).publish_subscribe(iox.Slice[ctypes.c_uint8]).open_or_create()
+            builder = node.service_builder(iox.ServiceName.new(name))
+            return builder.publish_subscribe(iox.Slice[ctypes.c_uint8]).open_or_create()
         subscriber = service("out").subscriber_builder().create()
         while (sample := subscriber.receive()) is None:
             time.sleep(0.01)

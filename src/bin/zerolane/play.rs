@@ -48,6 +48,9 @@ pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     for path in playback.cut_off().iter().filter(|_| !interrupt::requested()) {
         eprintln!("{path:?} is cut off, and plays up to its last whole chunk");
     }
+    if playback.messages() == 0 {
+        eprintln!("the recording has no messages");
+    }
     let open = |topic: &zerolane::bag::Topic| -> Result<_> {
         // A file's text must not add options to the URL.
         ensure!(!topic.name.contains(['?', '|']), "the recording has a topic named {:?}", topic.name);
@@ -97,13 +100,13 @@ pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
         })?;
     }
     let skipped = playback.messages().saturating_sub(played.iter().sum());
-    failed.map_or(Ok(()), |error| {
-        Err(error).context(format!("{skipped} messages were skipped (--raw converts none)"))
-    })
+    failed.map_or(Ok(()), |error| Err(error).context(format!("{skipped} messages were skipped")))
 }
 
 fn await_subscribers(publishers: &[Publisher<AnyMessage>], count: usize) -> Result<()> {
-    let mut progress = Progress::default();
+    if count > 0 {
+        eprintln!("waiting for {count} subscribers, of {} topics", publishers.len());
+    }
     loop {
         let joined =
             publishers.iter().map(|publisher| Ok(publisher.stats()?.subscribers)).sum::<Result<usize>>()?;
@@ -111,7 +114,6 @@ fn await_subscribers(publishers: &[Publisher<AnyMessage>], count: usize) -> Resu
         if joined >= count {
             return Ok(());
         }
-        progress.show(|| format!("waiting for subscribers: {joined} of {count}"));
         interrupt::sleep_until(Instant::now() + Duration::from_millis(5))?;
     }
 }

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 use zerolane::bag::{Compression, Recorder, RecorderOptions};
 use zerolane::pipeline::{Console, interrupt};
-use zerolane::{Activity, AnyMessage, Error, Scheme, Subscriber, Url, WaitSet, Watcher, printable};
+use zerolane::{Activity, AnyMessage, Error, Sample, Scheme, Subscriber, Url, WaitSet, Watcher, printable};
 
 use crate::progress::Progress;
 
@@ -66,6 +66,7 @@ fn url_of(text: &str) -> Result<Url> {
 pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     let Arguments { urls, all, output, count, split, compression, overwrite } = arguments;
     let urls = urls.iter().map(|url| url_of(url)).collect::<Result<Vec<_>>>()?;
+    ensure!(!output.is_dir(), "{output:?} is a folder; name a file in it");
     ensure!(*overwrite || !output.exists(), "{output:?} exists; choose another name, or add --overwrite");
     let (mut topics, mut set) = (Vec::new(), WaitSet::new()?);
     urls.iter().try_for_each(|url| subscribe(&mut topics, &mut set, url))?;
@@ -99,6 +100,23 @@ fn subscribe(topics: &mut Vec<Topic>, set: &mut WaitSet, url: &Url) -> Result<()
         topics.push(Topic { subscriber, recorded: 0, lost: 0 });
     }
     Ok(())
+}
+
+fn tell_of_first(topic: &str, sample: &Sample<AnyMessage>) {
+    let (message_type, earlier) = (sample.message_type(), sample.header().seq);
+    if earlier > 0 {
+        eprintln!("{topic} is recorded from its message #{earlier} on");
+    }
+    if crate::echo::is_encrypted(sample) {
+        eprintln!(
+            "{topic} is recorded encrypted, and readers will refuse that as a replay; record '{topic}?key=FILE'"
+        );
+    } else if matches!(**sample, AnyMessage::Encoded(_)) && message_type.definition().is_none() {
+        eprintln!(
+            "{topic} is recorded without the definition of {}, which is not known",
+            printable(message_type.name())
+        );
+    }
 }
 
 impl Session {
@@ -148,7 +166,7 @@ impl Session {
 
     fn take(&mut self, index: usize) -> Result<bool> {
         let Topic { subscriber, recorded, .. } = &mut self.topics[index];
-        let sample = match (self.left > 0).then(|| subscriber.try_recv()).unwrap_or(Ok(None)) {
+        let sample = match if self.left > 0 { subscriber.try_recv() } else { Ok(None) } {
             Ok(Some(sample)) => sample,
             Ok(None) => return Ok(false),
             Err(error @ (Error::Corrupt(_) | Error::Incompatible { .. })) => {
@@ -157,14 +175,9 @@ impl Session {
             }
             Err(error) => return Err(error.into()),
         };
-        let (url, message_type) = (subscriber.url(), sample.message_type());
-        if *recorded == 0 && matches!(*sample, AnyMessage::Encoded(_)) && message_type.definition().is_none()
-        {
-            eprintln!(
-                "{} is recorded without the definition of {}, which is not known",
-                url.topic(),
-                printable(message_type.name())
-            );
+        let url = subscriber.url();
+        if *recorded == 0 {
+            tell_of_first(url.topic(), &sample);
         }
         self.recorder
             .write(url, &sample)

@@ -322,7 +322,10 @@ impl View<'_, PointCloud> {
                         "the point {point:?} is more than 2^31 voxels of {side} from the origin"
                     ));
                 }
-                while in_range[index] {
+                if !in_range[index] {
+                    continue;
+                }
+                loop {
                     match voxels.get_mut((table[place] as usize).wrapping_sub(1)) {
                         Some(voxel)
                             if (0..3).fold(0, |all, axis| all | voxel.cell[axis] ^ cell[axis]) != 0 =>

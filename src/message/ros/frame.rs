@@ -49,7 +49,7 @@ pub(super) fn read_raw(cdr: &[u8]) -> Found<'_> {
     let format =
         ALIASES.iter().find(|alias| alias.0 == encoding).map(|alias| alias.1).or(encoding.parse().ok());
     let format = format.filter(|format| !format.is_compressed()).ok_or_else(|| {
-        invalid!("a CameraFrame has no encoding {encoding:?}; take the topic as sensor_msgs/msg/Image")
+        invalid!("a CameraFrame has no encoding {encoding:?}; take the topic as sensor_msgs/msg/Image, or play with --raw")
     })?;
     let (dense, pitch) = (CameraFrame::new(width, height, format), step as usize);
     let first = Plane { offset: 0, pitch };
@@ -78,7 +78,7 @@ pub(super) fn read_compressed(cdr: &[u8]) -> Found<'_> {
         name => name.parse().ok().filter(|format: &PixelFormat| format.is_compressed()),
     };
     let known = known.ok_or_else(|| {
-        invalid!("a CameraFrame has no format {format:?}; take the topic as sensor_msgs/msg/CompressedImage")
+        invalid!("a CameraFrame has no format {format:?}; take the topic as sensor_msgs/msg/CompressedImage, or play with --raw")
     })?;
     Ok((header, CameraFrame::compressed(0, 0, known, data.len()).into(), data.into()))
 }

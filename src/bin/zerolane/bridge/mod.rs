@@ -60,6 +60,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let stream = stream_for(arguments.device)?;
     let named = arguments.r#type.as_deref().or(arguments.jpeg.map(|_| "CameraFrame")).map(MessageType::from);
+    if let Some(name) = named.as_ref().map(MessageType::name) {
+        const CONTAINERS: [&str; 7] =
+            ["RawData", "Tensor", "CameraFrame", "PointCloud", "OccupancyGrid", "ObjectArray", "AudioFrame"];
+        ensure!(
+            name.contains(['/', '<']) || CONTAINERS.contains(&name),
+            "--type takes such as sensor_msgs/msg/Imu, or one of {}",
+            CONTAINERS.join(", ")
+        );
+    }
     let mut subscriber =
         named.as_ref().map_or_else(|| Subscriber::new(&from), |named| Subscriber::with_type(&from, named))?;
     let open = |(message_type, qos): (MessageType, Qos)| -> Result<_> {

@@ -4,11 +4,11 @@ mod describe;
 mod save;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use zerolane::pipeline::interrupt;
-use zerolane::{AnyMessage, Error, Scheme, Subscriber, Url};
+use zerolane::{AnyMessage, Error, Sample, Scheme, Subscriber, Url};
 
 use self::describe::{as_text, describe};
 use self::save::save;
@@ -41,11 +41,16 @@ pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
         eprintln!("waiting for a publisher of {}", url.topic());
     }
     let outcome = print_messages(&mut subscriber, arguments, console);
-    let lost = subscriber.stats()?.lost;
+    let stats = subscriber.stats()?;
+    let lost = stats.lost - stats.refused;
     if lost > 0 {
         eprintln!("{lost} messages were lost; add ?qos=reliable to make publishers wait");
     }
     outcome
+}
+
+pub fn is_encrypted(sample: &Sample<AnyMessage>) -> bool {
+    sample.message_type().name() == "zerolane_msgs/msg/Sealed"
 }
 
 fn print_messages(
@@ -53,24 +58,29 @@ fn print_messages(
     arguments: &Arguments,
     console: Console,
 ) -> Result<()> {
-    let mut printed = 0;
+    let (mut printed, mut last, mut complaint) = (0, Instant::now(), String::new());
+    let timeout = arguments.timeout.unwrap_or(Duration::MAX);
     while arguments.count.is_none_or(|count| printed < count) {
-        let sample = match interrupt::retry(arguments.timeout.unwrap_or(Duration::MAX), |slice| {
-            subscriber.recv_timeout(slice)
-        }) {
-            Err(error @ Error::Corrupt(_)) => {
-                eprintln!("{error}");
+        let left = timeout.saturating_sub(last.elapsed());
+        let sample = match interrupt::retry(left, |slice| subscriber.recv_timeout(slice)) {
+            Err(error @ Error::Corrupt(_)) if !left.is_zero() => {
+                if std::mem::replace(&mut complaint, error.to_string()) != complaint {
+                    eprintln!("{error}");
+                }
                 continue;
             }
-            received => received?,
+            received => received.map_err(|error| error.after(timeout))?,
         };
+        if printed == 0 && is_encrypted(&sample) {
+            eprintln!("these messages are encrypted; add ?key=FILE");
+        }
         let mut row = describe(&sample);
         row["lost"] = subscriber.stats()?.lost.into();
         if let Some(directory) = &arguments.save {
             row["saved"] = save(&sample, directory)?.to_string_lossy().into();
         }
         console.print(&row, || as_text(&row))?;
-        printed += 1;
+        (printed, last) = (printed + 1, Instant::now());
     }
     Ok(())
 }

@@ -36,10 +36,8 @@ fn c_text(text: &str) -> Result<CString> {
 pub(super) fn start_domain(domain: u32, config: &str) -> Result<()> {
     unsafe extern "C" fn log(_: *mut c_void, entry: *const dds_log_data_t) {
         // SAFETY: Cyclone passes an entry with a NUL-terminated message.
-        tracing::warn!(
-            "Cyclone DDS: {}",
-            unsafe { CStr::from_ptr((*entry).message) }.to_string_lossy().trim_end()
-        );
+        let message = unsafe { CStr::from_ptr((*entry).message) }.to_string_lossy();
+        tracing::warn!("Cyclone DDS: {}", message.trim_end());
     }
     let config = c_text(config)?;
     // SAFETY: the sink is a plain function, and the text is read during the call.

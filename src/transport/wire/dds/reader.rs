@@ -17,11 +17,14 @@ use crate::transport::{Address, Options, Qos};
 /// Past that many writers, those that have been heard are looked up anew.
 const MAX_HEARD: usize = 4096;
 
+/// Of a writer: the class of the reader that takes its messages, its id, and whether it is latched.
+type Heard = (Class, u64, bool);
+
 /// The fields are dropped in this order.
 struct Readers {
     made: Mutex<Made>,
-    /// For each writer's handle: the class of the reader that takes its messages, its id, and whether it is latched.
-    heard: Arc<Mutex<HashMap<u64, (Class, u64, bool)>>>,
+    /// By the writers' handles.
+    heard: Arc<Mutex<HashMap<u64, Heard>>>,
     address: Address,
     wanted: Option<MessageType>,
     only: Option<Form>,
