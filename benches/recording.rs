@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use zerolane::{Publisher, RawData};
 
-/// Bytes a second, from the first publish to the command's end.
-fn record(path: &std::path::Path, payload: &[u8], count: usize) -> Result<f64> {
+/// From the first publish to the command's end.
+fn record(path: &std::path::Path, payload: &[u8], count: usize) -> Result<Duration> {
     let topic = format!("recording_{}", std::process::id());
     let mut command = Command::new(env!("CARGO_BIN_EXE_zerolane"));
     command.args(["record", &topic, "--count", &count.to_string(), "-o"]).arg(path);
@@ -20,32 +20,38 @@ fn record(path: &std::path::Path, payload: &[u8], count: usize) -> Result<f64> {
     let start = Instant::now();
     (0..count).try_for_each(|_| Ok::<_, zerolane::Error>(publisher.loan(message)?.publish()?))?;
     ensure!(recorder.wait()?.success(), "the recorder has failed");
-    Ok((payload.len() * count) as f64 / start.elapsed().as_secs_f64())
+    Ok(start.elapsed())
 }
 
-fn write(path: &std::path::Path, payload: &[u8], count: usize) -> Result<f64> {
+fn write(path: &std::path::Path, payload: &[u8], count: usize) -> Result<Duration> {
     let (start, mut file) = (Instant::now(), std::fs::File::create(path)?);
     (0..count).try_for_each(|_| file.write_all(payload))?;
-    Ok((payload.len() * count) as f64 / start.elapsed().as_secs_f64())
+    Ok(start.elapsed())
 }
 
 fn main() -> Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let sizes = [(6_220_800, 200), (921_600, 1300), (65_536, 18_000), (300, 500_000)];
+    let sizes = [(6_220_800, 300), (921_600, 2000), (65_536, 28_000), (300, 500_000)];
     // `cargo test --all-targets` runs benchmarks too, with no flag.
     for (bytes, count) in sizes.into_iter().filter(|_| std::env::args().any(|argument| argument == "--bench"))
     {
-        let (payload, path, mut rates) =
-            (vec![1; bytes], folder.path().join("bench.mcap"), [Vec::new(), Vec::new()]);
-        for turn in 0..6 {
-            rates[turn % 2].push([record, write][turn % 2](&path, &payload, count)? / 1e6);
+        let (payload, path, mut times) =
+            (vec![1; bytes], folder.path().join("bench.mcap"), [const { Vec::new() }; 4]);
+        for system in [0, 1].repeat(3) {
+            let (cached, start) = ([record, write][system](&path, &payload, count)?, Instant::now());
+            std::fs::File::open(&path)?.sync_all()?;
+            times[system].push(cached);
+            times[2 + system].push(cached + start.elapsed());
             std::fs::remove_file(&path)?;
         }
-        let [ours, plain] = rates.map(|mut rates| *rates.select_nth_unstable_by(1, f64::total_cmp).1);
-        println!(
-            "{bytes:>8} B   record {ours:>6.0} MB/s   write {plain:>6.0} MB/s   {:.0}%",
-            100.0 * ours / plain
-        );
+        let rates = times
+            .map(|mut times| (bytes * count) as f64 / 1e6 / times.select_nth_unstable(1).1.as_secs_f64());
+        for (&[ours, plain], place) in rates.as_chunks().0.iter().zip(["page cache", "disk"]) {
+            println!(
+                "{bytes:>8} B to the {place:<10}  record {ours:>5.0} MB/s  write {plain:>5.0} MB/s  {:.0}%",
+                100.0 * ours / plain
+            );
+        }
     }
     Ok(())
 }

@@ -239,7 +239,7 @@ impl Files {
         };
         let start = || -> mcap::McapResult<Part> {
             let file = file?;
-            let mut writer = options.create(BufWriter::with_capacity(1 << 16, file.try_clone()?))?;
+            let mut writer = options.create(BufWriter::with_capacity(256 << 10, file.try_clone()?))?;
             writer.flush().map(|()| Part { writer, file, ids: HashMap::new(), chunk: None })
         };
         start().map_err(|cause| failure("write", &path, cause))

@@ -6,6 +6,7 @@ Each frame is ready before the clock starts, and each reader sleeps.
 from __future__ import annotations
 
 import array
+import contextlib
 import multiprocessing
 import os
 import statistics
@@ -14,6 +15,7 @@ from typing import Any
 
 import rclpy
 import zerolane as zl
+from rclpy.executors import ExternalShutdownException
 from sensor_msgs.msg import Image
 
 WIDTH, HEIGHT, FRAMES = 1920, 1080, 60
@@ -23,7 +25,8 @@ def read_ros(arrivals: Any) -> None:
     rclpy.init()
     node = rclpy.create_node("reader")
     node.create_subscription(Image, "image", lambda image: arrivals.send((time.monotonic(), image.data[-1])), 10)
-    rclpy.spin(node)
+    with contextlib.suppress(ExternalShutdownException):
+        rclpy.spin(node)
 
 
 def read_zerolane(arrivals: Any) -> None:

@@ -12,8 +12,11 @@ use crate::os::worker::Looping;
 /// The greatest that has UDP ports.
 const MAX_DOMAIN: u32 = 232;
 
-/// A large receive buffer, as far as the kernel allows one.
-const TUNING: &str = r#"<Internal><SocketReceiveBufferSize max="16MB"/></Internal>"#;
+/// A large frame overflows a default Fast DDS reader's socket, and with Cyclone's small fragments and slow heartbeat the repair
+/// takes longer than a frame's period. Datagrams stay at Cyclone's usual size. The kernel may cap our own receive buffer.
+const TUNING: &str = r#"<General><FragmentSize>14000B</FragmentSize></General>
+    <Internal><SocketReceiveBufferSize max="16MB"/><HeartbeatInterval min="1ms" minsched="2ms">5ms</HeartbeatInterval>
+    <MaxQueuedRexmitBytes>8MB</MaxQueuedRexmitBytes></Internal>"#;
 const LOCALHOST: &str = r#"<General><Interfaces><NetworkInterface address="127.0.0.1"/></Interfaces></General>
     <Discovery><ParticipantIndex>auto</ParticipantIndex><MaxAutoParticipantIndex>119</MaxAutoParticipantIndex>
     <Peers><Peer address="127.0.0.1"/></Peers></Discovery>"#;
@@ -63,11 +66,9 @@ impl Participant {
         let set = |name| std::env::var(name).unwrap_or_default();
         let local = set("ROS_LOCALHOST_ONLY") == "1"
             || matches!(&*set("ROS_AUTOMATIC_DISCOVERY_RANGE"), "LOCALHOST" | "OFF");
-        let ours = format!(
-            "<CycloneDDS><Domain>{TUNING}{}</Domain></CycloneDDS>",
-            if local { LOCALHOST } else { "" }
-        );
-        cyclone::start_domain(number, &format!("{ours},{}", set("CYCLONEDDS_URI")))?;
+        let sources = [TUNING, if local { LOCALHOST } else { "" }]
+            .map(|ours| format!("<CycloneDDS><Domain>{ours}</Domain></CycloneDDS>"));
+        cyclone::start_domain(number, &format!("{},{}", sources.join(","), set("CYCLONEDDS_URI")))?;
 
         let (entity, domain) = (Arc::new(Entity::participant(number)?), Arc::<Mutex<Domain>>::default());
         let (discovery, shared) = (Discovery::new(&entity)?, domain.clone());
