@@ -122,21 +122,20 @@ impl Form {
 
     /// `view` has to [fit](Self::fits).
     pub fn write<'a>(self, type_name: &str, view: &View<'a, AnyMessage>) -> Result<Parts<'a>> {
-        let stamp = || {
-            let time = view.header.time_meas;
-            let stamp =
-                Time::from_nanos(time).ok_or_else(|| invalid!("ROS 2 has no time {time} ns, past 2038"))?;
-            Ok::<_, crate::Error>(Stamp { stamp, frame_id: view.header.frame_id.as_str().into() })
+        // ROS 2's times end in 2038. A note has the later ones, and `dds://` refuses them.
+        let stamp = || Stamp {
+            stamp: Time::from_nanos(view.header.time_meas).unwrap_or_default(),
+            frame_id: view.header.frame_id.as_str().into(),
         };
         match (self, **view) {
             (Self::Itself, message) => {
                 Ok(Parts { before: Vec::new(), message, payload: view.bytes().into(), after: Vec::new() })
             }
-            (Self::Container, _) => own::write_container(stamp()?, type_name, view),
-            (_, AnyMessage::CameraFrame(frame)) => frame::write(stamp()?, frame, view.bytes()),
-            (_, AnyMessage::PointCloud(cloud)) => cloud::write(stamp()?, &view.with(cloud)?),
-            (_, AnyMessage::OccupancyGrid(grid)) => grid::write(stamp()?, &view.with(grid)?),
-            _ => own::write(stamp()?, view),
+            (Self::Container, _) => own::write_container(stamp(), type_name, view),
+            (_, AnyMessage::CameraFrame(frame)) => frame::write(stamp(), frame, view.bytes()),
+            (_, AnyMessage::PointCloud(cloud)) => cloud::write(stamp(), &view.with(cloud)?),
+            (_, AnyMessage::OccupancyGrid(grid)) => grid::write(stamp(), &view.with(grid)?),
+            _ => own::write(stamp(), view),
         }
     }
 

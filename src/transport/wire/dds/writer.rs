@@ -9,6 +9,7 @@ use super::cyclone::{Entity, RawWriter, Remote};
 use super::participant::{Participant, Watcher};
 use super::{Class, ros_name, topic_name, type_name};
 use crate::error::{Error, Result, invalid};
+use crate::message::msgs::builtin_interfaces::Time;
 use crate::message::ros::Form;
 use crate::message::{MessageType, View, printable};
 use crate::os::lock;
@@ -122,6 +123,9 @@ impl Writer for DdsWriter {
 
     fn send(&self, letter: &Letter) -> Result<bool> {
         let (writers, payload) = (&self.0, letter.payload());
+        if writers.forms[0].0 != Form::Itself && Time::from_nanos(letter.header.time_meas).is_none() {
+            return Err(invalid!("ROS 2 has no time {} ns, which is past 2038", letter.header.time_meas));
+        }
         let fits = |form: Form| form.fits(&letter.message);
         if !writers.forms.iter().any(|(form, writer)| fits(*form) && writer.get().is_some()) {
             let index = writers.forms.iter().position(|(form, _)| fits(*form));
