@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 checkout=$PWD
-# Debug builds share their dependencies with the tests.
+# The three builds share their dependencies.
 export CARGO_TARGET_DIR=$checkout/target
 
 git clone --quiet . "$work/clone"
