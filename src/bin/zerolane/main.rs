@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use zerolane::pipeline::{Console, Launcher, exit_code, interrupt};
-use zerolane::printable;
+use zerolane::{Scheme, Url, printable};
 
 /// GPU-aware zero-copy transport for robots.
 #[derive(Parser)]
@@ -79,6 +79,12 @@ enum Command {
         #[arg(long)]
         mps: bool,
     },
+}
+
+/// A command's peers are other processes.
+fn refuse_intra(url: &Url) -> anyhow::Result<()> {
+    anyhow::ensure!(url.scheme() != Scheme::Intra, "intra:// stays within one process; use shm://");
+    Ok(())
 }
 
 fn main() -> ExitCode {

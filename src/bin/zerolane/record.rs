@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 use zerolane::bag::{Compression, Recorder, RecorderOptions};
 use zerolane::pipeline::{Console, interrupt};
-use zerolane::{Activity, AnyMessage, Error, Sample, Scheme, Subscriber, Url, WaitSet, Watcher, printable};
+use zerolane::{Activity, AnyMessage, Error, Sample, Subscriber, Url, WaitSet, Watcher, printable};
 
 use crate::progress::Progress;
 
@@ -59,7 +59,7 @@ fn url_of(text: &str) -> Result<Url> {
     // What ROS 2 sends is stored as it is.
     let url =
         Url::with_defaults(text, if text.starts_with("dds://") { "depth=64&as=cdr" } else { "depth=64" })?;
-    ensure!(url.scheme() != Scheme::Intra, "intra:// stays within one process; use shm://");
+    crate::refuse_intra(&url)?;
     Ok(url)
 }
 

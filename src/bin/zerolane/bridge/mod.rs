@@ -47,10 +47,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (from, to): (Url, Url) = (arguments.from.parse()?, arguments.to.parse()?);
-    ensure!(
-        from.scheme() != Scheme::Intra && to.scheme() != Scheme::Intra,
-        "intra:// stays within one process; use shm://"
-    );
+    [&from, &to].into_iter().try_for_each(crate::refuse_intra)?;
     ensure!(
         !from.same_topic(&to),
         "the bridge would receive its own messages; use two schemes, topics or domains"

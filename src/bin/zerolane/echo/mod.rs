@@ -6,9 +6,9 @@ mod save;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use zerolane::pipeline::interrupt;
-use zerolane::{AnyMessage, Error, Sample, Scheme, Subscriber, Url};
+use zerolane::{AnyMessage, Error, Sample, Subscriber, Url};
 
 use self::describe::{as_text, describe};
 use self::save::save;
@@ -31,7 +31,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     let url = Url::with_defaults(&arguments.url, "qos=sensor&depth=16")?;
-    ensure!(url.scheme() != Scheme::Intra, "intra:// stays within one process; use shm://");
+    crate::refuse_intra(&url)?;
     if let Some(directory) = &arguments.save {
         std::fs::create_dir_all(directory)
             .with_context(|| format!("cannot make the folder {directory:?}"))?;
