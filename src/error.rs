@@ -22,7 +22,7 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// Two endpoints differ in message type, protocol version or `share=`.
-    #[error("cannot connect on {topic}: {reason}{}", if reason.contains("/msg/Sealed") { " (only one side has key=)" } else { "" })]
+    #[error("cannot connect on {topic}: {reason}")]
     Incompatible { topic: String, reason: String },
     /// Nothing arrived in time.
     #[error("timed out after {waited:?} waiting for {what}")]

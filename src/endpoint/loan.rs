@@ -34,6 +34,7 @@ pub struct Loan<T: Message> {
 }
 
 /// Keeps the memory of a [sealed](Loan::seal) loan in place and out of reuse.
+#[doc(hidden)]
 pub struct SlotGuard {
     _keeper: ProcessBound<Keeper>,
 }
@@ -136,6 +137,7 @@ impl<T: Message> Loan<T> {
     /// Until the guard is dropped, [`address`](Self::address) as it was before this call stays valid and
     /// is lent to no other message. With `isolate`, later writes through it do not reach subscribers: on the
     /// host, that takes two system calls, or for a small slot a copy. Device memory cannot be isolated.
+    #[doc(hidden)]
     pub fn seal(&mut self, isolate: bool) -> Result<SlotGuard> {
         Ok(SlotGuard { _keeper: ProcessBound::new(self.lease.get_mut()?.seal(isolate)?) })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::gateway::Exits;
 use super::{Loan, Sample, Url};
-use crate::cuda::{DeviceView, Location, Placement, Stream, fence};
+use crate::cuda::{DeviceView, Placement, Stream, fence};
 use crate::error::{Error, Result, invalid};
 use crate::message::{AnyMessage, FrameId, Message, MessageType, View, check_len};
 use crate::os::fork::ProcessBound;
@@ -197,11 +197,7 @@ impl<T: Message> Publisher<T> {
 
     /// Publishes a copy of `sample`, where it lies, with its frame id and capture time.
     pub fn forward(&self, sample: &Sample<T>) -> Result<()> {
-        let payload = match sample.location() {
-            Location::Host => Payload::Host(sample.bytes()?),
-            Location::Cuda(ordinal) => sample.device(crate::cuda::Gpu::get(ordinal)?.copy_stream()?)?.into(),
-        };
-        let mut loan = self.loan_from(**sample, payload)?;
+        let mut loan = self.loan_from(**sample, sample.payload()?)?;
         loan.inherit(sample.header());
         Ok(loan.publish()?)
     }
@@ -245,7 +241,8 @@ impl<T: Message> Publisher<T> {
         self.exits().map_or(Ok(()), |exits| exits.flush(timeout))
     }
 
-    /// On `dds://`, a number for each reader's process. The messages of that process have it in the upper 40 bits of their publisher id.
+    /// On `dds://`, a number for each reader's process, as [`Sample::sender_process`] gives it.
+    #[doc(hidden)]
     pub fn reader_processes(&self) -> Vec<u64> {
         self.exits().map(Exits::reader_processes).unwrap_or_default()
     }

@@ -59,6 +59,7 @@ impl<T: Message> Sample<T> {
     }
 
     /// Its [byte form](View::to_bytes) up to the payload, for writing that without first copying the payload.
+    #[doc(hidden)]
     pub fn byte_form_head(&self) -> Result<Vec<u8>> {
         crate::message::byte_form::head(self.message_type().name(), self.header(), &**self, self.len())
     }
@@ -71,6 +72,20 @@ impl<T: Message> Sample<T> {
     /// Its publisher's `qos=`. Of one on another back end, only `latched` is known.
     pub fn qos(&self) -> crate::Qos {
         self.0.fields().claim.qos()
+    }
+
+    /// On `dds://`, a number for the process that has sent it.
+    #[doc(hidden)]
+    pub fn sender_process(&self) -> u64 {
+        self.header().publisher_id >> crate::transport::wire::ENDPOINT_BITS
+    }
+
+    /// The payload where it lies, for a copy. On a GPU, that is made on a stream of the library's own.
+    pub fn payload(&self) -> Result<super::Payload<'_>> {
+        Ok(match self.location() {
+            Location::Host => self.bytes()?.into(),
+            Location::Cuda(ordinal) => self.device(crate::cuda::Gpu::get(ordinal)?.copy_stream()?)?.into(),
+        })
     }
 
     /// The payload, for work on `stream`. The slot is held until that work has ended.

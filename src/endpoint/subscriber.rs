@@ -32,6 +32,7 @@ pub(super) struct Inner<T: Message> {
 }
 
 /// Waits for a subscriber that other threads may use or drop meanwhile, as in a language binding.
+#[doc(hidden)]
 pub struct Waiter(ProcessBound<(Arc<dyn Source>, Waiting)>);
 
 impl Waiter {
@@ -147,6 +148,7 @@ impl<T: Message> Subscriber<T> {
     }
 
     /// A handle that waits for this subscriber without borrowing it.
+    #[doc(hidden)]
     pub fn waiter(&self) -> Result<Waiter> {
         Ok(Waiter(ProcessBound::new((self.inner.get()?.receiver.source(), Waiting::default()))))
     }
@@ -156,7 +158,7 @@ impl<T: Message> Subscriber<T> {
         let Inner { entrance, receiver, .. } = self.inner.get()?;
         let Some(entrance) = entrance else { return receiver.wait_for_publishers(count, timeout) };
         super::gateway::wait_for(count, "publishers", &self.url, timeout, || {
-            (entrance.reader.writers(), receiver.take_peer_error())
+            (entrance.reader().writers(), receiver.take_peer_error())
         })
     }
 
@@ -164,7 +166,7 @@ impl<T: Message> Subscriber<T> {
     pub fn offer(&self) -> Option<(MessageType, crate::Qos)> {
         let Inner { entrance, receiver, .. } = self.inner.get().ok()?;
         let unencrypted = entrance.as_ref().filter(|_| self.url.options.key.is_none());
-        receiver.offer().or_else(|| unencrypted?.reader.offer())
+        receiver.offer().or_else(|| unencrypted?.reader().offer())
     }
 
     /// Why a publisher last could not be connected, if that has not been reported yet.

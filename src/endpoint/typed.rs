@@ -97,6 +97,7 @@ impl<S: Struct> Publisher<Cdr<S>> {
 impl<T: crate::Message> Loan<T> {
     /// If the payload is CDR that starts with a ROS header, takes the frame id and the capture time from there, unless
     /// they have been set.
+    #[doc(hidden)]
     pub fn adopt_ros_header(&mut self) -> Result<()> {
         if self.message_type().schema().is_ok_and(|schema| schema.is_stamped()) {
             let (frame_id, time_meas) = crate::message::stamp_of(self.bytes_mut()?)?;

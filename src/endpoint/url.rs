@@ -117,7 +117,17 @@ impl Url {
                 ..others[0].clone()
             }
         };
-        Ok((own.pop().unwrap_or_else(private), others))
+        let (own, usual) = (own.pop().unwrap_or_else(private), Options::default());
+        let differs = |Options { pool, timeout, zenoh, .. }: &Options| {
+            !zenoh.shm && pool.is_some_and(|pool| Some(pool) != own.options.pool)
+                || ![usual.timeout, own.options.timeout].contains(timeout)
+        };
+        match others.iter().find(|other| differs(&other.options)) {
+            Some(other) => {
+                Err(invalid!("a list has one pool and one timeout; give those of {other} on {own}"))
+            }
+            None => Ok((own, others)),
+        }
     }
 
     /// Makes a subscriber accept only device memory that it cannot write, unless `share=` names a method.
@@ -141,6 +151,12 @@ impl Url {
     /// Whether endpoints on the two find each other, whatever their options.
     pub fn same_topic(&self, other: &Self) -> bool {
         self.address == other.address
+    }
+
+    /// Whether the topic is one of those that make up a service or an action.
+    #[doc(hidden)]
+    pub fn is_internal(&self) -> bool {
+        self.address.is_internal()
     }
 
     /// What happens when a queue is full.

@@ -7,6 +7,7 @@ use crate::error::{Result, invalid};
 
 /// The longest definition, in bytes.
 pub(crate) const MAX_DEFINITION: usize = 1 << 20;
+const SEALED: &str = "zerolane_msgs/msg/Sealed";
 /// A name has to fit into a hello.
 const MAX_NAME: usize = 1000;
 
@@ -39,6 +40,11 @@ impl MessageType {
         &self.0.name
     }
 
+    /// Whether it is what a publisher with `key=` sends, as a subscriber without one sees it.
+    pub fn is_encrypted(&self) -> bool {
+        self.name() == SEALED
+    }
+
     /// The text of a ROS 2 type, if it is known.
     pub fn definition(&self) -> Option<&str> {
         self.0.definition.as_deref()
@@ -66,10 +72,27 @@ impl MessageType {
     }
 }
 
+/// A type's name, which may be a peer's, for an error that says that it is not the one wanted.
+pub(crate) fn shown(name: &str) -> String {
+    match name == SEALED {
+        true => format!("{name} (only one side has key=)"),
+        false => super::printable(name),
+    }
+}
+
 /// Whether messages of that name are ROS 2's, and so travel as CDR.
 pub(crate) fn is_ros_name(name: &str) -> bool {
     let mut parts = name.split('/');
     matches!((parts.nth(1), parts.next(), parts.next()), (Some("msg" | "srv" | "action"), Some(_), None))
+}
+
+impl PartialEq for MessageType {
+    /// Whether the names are the same, and the texts of the definitions.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.name(), self.definition()) == (other.name(), other.definition())
+    }
 }
 
 impl From<&str> for MessageType {

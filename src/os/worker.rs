@@ -32,6 +32,14 @@ pub(crate) fn survive(job: impl FnOnce()) {
     }
 }
 
+/// Waits up to `timeout` for `job`, which then goes on by itself.
+pub(crate) fn within(timeout: std::time::Duration, job: impl FnOnce() + Send + 'static) {
+    let (done, wait) = channel::<()>();
+    if spawn("zerolane-close", move || (job(), drop(done)).0).is_ok() {
+        let _ = wait.recv_timeout(timeout);
+    }
+}
+
 /// A thread that repeats one step. Dropping it waits for the step that runs.
 pub(crate) struct Looping(Arc<AtomicBool>, Option<JoinHandle<()>>);
 

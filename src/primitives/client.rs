@@ -141,6 +141,7 @@ impl<Q: Message, R: Message> Client<Q, R> {
 
     /// Like [`send`](Self::send), with a time limit of its own for a server that is behind. Failure leaves the loan.
     #[inline]
+    #[doc(hidden)]
     pub fn send_within(&mut self, request: &mut Option<Loan<Q>>, timeout: Duration) -> Result<Ticket> {
         // Replies to forgotten requests must not push out one that is wanted.
         while let Some(reply) =

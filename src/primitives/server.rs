@@ -225,6 +225,7 @@ impl<R: Message> Responder<R> {
 
     /// Like [`reply`](Self::reply), in the way of [`Loan::publish_within`].
     #[inline]
+    #[doc(hidden)]
     pub fn reply_within(&mut self, reply: &mut Option<Loan<R>>, timeout: Duration) -> Result<()> {
         if self.answered || !self.replies().has_lent(reply) {
             return Err(invalid!("a request takes one reply, which has to be its own loan"));

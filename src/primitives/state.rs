@@ -32,6 +32,7 @@ impl<T: Message> Setter<T> {
     }
 
     /// The publisher.
+    #[doc(hidden)]
     pub fn into_publisher(self) -> Publisher<T> {
         self.0
     }
@@ -107,6 +108,7 @@ impl<T: Message> Getter<T> {
     }
 
     /// That subscriber, for a binding that keeps the value itself.
+    #[doc(hidden)]
     pub fn into_subscriber(self) -> Subscriber<T> {
         self.changes
     }

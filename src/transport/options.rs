@@ -36,7 +36,9 @@ impl Scheme {
         if built {
             Ok(())
         } else {
-            Err(invalid!("this build has no {self}://; build it with --features {feature}"))
+            Err(invalid!(
+                "this build has no {self}://; build it with --features {feature}, which pip takes in MATURIN_PEP517_ARGS"
+            ))
         }
     }
 }

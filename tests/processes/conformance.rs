@@ -24,6 +24,11 @@ tests! {
     one_publisher_serves_a_list: [&["dds", "zenoh", "shm2"]],
     options_that_cannot_be_honoured_are_errors: [&["dds", "zenoh", "shm2", "key"]],
     a_wrong_key_a_change_and_a_replay_are_refused: [&["shm", "dds", "zenoh", "shm2"]],
+    a_publisher_that_closes_waits_for_a_late_reader: [&["dds", "shm2", "zenoh", "zenoh-shm"]],
+    a_stalled_reader_in_the_same_process_blocks_no_call: [&["dds", "zenoh"]],
+    many_publishers_take_few_descriptors: [&["dds", "zenoh"]],
+    a_latched_message_comes_once_in_each_form: [&["dds", "zenoh"]],
+    a_bridge_that_is_told_the_type_keeps_the_latch: [&["dds", "zenoh"]],
     a_cut_link_recovers: [&["zenoh"]],
     local_schemes_open_no_port: [&["key"]],
 }
@@ -346,6 +351,7 @@ fn options_that_cannot_be_honoured_are_errors() {
     assert_fails(Publisher::<RawData>::new("test?connect=tcp/127.0.0.1:1"), &["for zenoh://"]);
     assert_fails(Subscriber::<RawData>::new(["a", "b"]), &["one URL"]);
     assert_fails(Publisher::<RawData>::new(["a", "b"]), &["at most one"]);
+    assert_fails(Publisher::<RawData>::new(["a".into(), ours("timeout=1s")]), &["one pool and one timeout"]);
     if backend() == "dds" {
         assert_fails(Publisher::<RawData>::new("dds://front-camera"), &["ROS 2 cannot name"]);
         let (_reader, clouds) = (Subscriber::<PointCloud>::new(ours("")).unwrap(), connected(ours("")));
@@ -406,6 +412,87 @@ fn a_wrong_key_a_change_and_a_replay_are_refused() {
     assert!(!echo.status.success() && echo.stdout.is_empty());
     std::fs::write("short", "abcd").unwrap();
     assert_fails(Publisher::<RawData>::new(ours("key=short")), &["is no key"]);
+}
+
+fn a_publisher_that_closes_waits_for_a_late_reader() {
+    let mut reader = Peer::ready(|| {
+        let mut subscriber = Subscriber::new(theirs("")).unwrap();
+        println!("ready");
+        Rig::on(None, 20_000).expect(&mut subscriber, 0..3);
+        println!("done");
+    });
+    let (rig, publisher) = (Rig::on(None, 20_000), connected(ours("")));
+    reader.pause();
+    (0..3).for_each(|number| rig.send(&publisher, number));
+    let closing = std::thread::spawn(|| drop(publisher));
+    std::thread::sleep(Duration::from_millis(300));
+    reader.signal(rustix::process::Signal::CONT);
+    reader.expect("done");
+    closing.join().unwrap();
+}
+
+fn a_stalled_reader_in_the_same_process_blocks_no_call() {
+    let mut subscriber = Subscriber::new(ours("")).unwrap();
+    let (other, publisher) =
+        (Subscriber::<RawData>::new(url_as("listen", "other", "")).unwrap(), connected(ours("")));
+    // Small enough for the publishing thread to send them itself.
+    let mut rig = Rig::on(None, 4000);
+    let sent = (0..20_000).find(|&number| {
+        rig.loan(&publisher, number).publish().is_err_and(|failure| failure.error.is_timeout())
+    });
+    drop((other, publisher));
+    assert!(sent.unwrap() > 5000);
+    rig.expect(&mut subscriber, 0..5000);
+}
+
+fn many_publishers_take_few_descriptors() {
+    let mut subscriber = Subscriber::<Cdr<Int32>>::new(ours("")).unwrap();
+    let peer = Peer::ready(|| {
+        let publishers: Vec<_> = (0..40).map(|_| connected(theirs(""))).collect();
+        (0..400)
+            .zip(publishers.iter().cycle())
+            .for_each(|(data, publisher)| publisher.send(&Int32 { data }).unwrap());
+        println!("ready");
+        await_parent();
+    });
+    eventually(|| subscriber.stats().unwrap().queued >= 399);
+    assert!(open_fds() < 400, "{}", open_fds());
+    let mut received: Vec<_> = (0..400).map(|_| next(&mut subscriber).decode().unwrap().data).collect();
+    received.sort_unstable();
+    assert!(received.into_iter().eq(0..400));
+    peer.join();
+}
+
+fn a_latched_message_comes_once_in_each_form() {
+    fn check<S: Struct, T: Message>(topic: &str, message: T) {
+        let url = url_as("listen", topic, "qos=latched");
+        let publisher = Publisher::new(&url).unwrap();
+        publisher.publish(Owned::new(message).unwrap().read()).unwrap();
+        let mut readers = [(); 2].map(|()| {
+            let mut reader = Subscriber::<Cdr<S>>::new(&url).unwrap();
+            next(&mut reader).decode().map(|_| reader).unwrap()
+        });
+        assert_fails(readers[0].recv_timeout(Duration::from_millis(200)), &["timed out"]);
+    }
+    check::<msgs::sensor_msgs::Image, _>("image", CameraFrame::new(4, 4, PixelFormat::Rgb8));
+    if backend() == "dds" {
+        check::<msgs::vision_msgs::Detection3DArray, _>("objects", ObjectArray::new(1));
+    }
+}
+
+fn a_bridge_that_is_told_the_type_keeps_the_latch() {
+    let setter = Setter::new(ours("")).unwrap();
+    setter.set(&Int32 { data: 7 }).unwrap();
+    let _bridge = Peer::from(&mut crate::command::zerolane(&[
+        "bridge",
+        &theirs(""),
+        "local",
+        "--type",
+        "std_msgs/msg/Int32",
+    ]));
+    let mut watcher = Watcher::new().unwrap();
+    eventually(|| watcher.survey().unwrap().endpoints.iter().any(|endpoint| endpoint.qos == Qos::Latched));
+    assert_eq!(next(&mut Subscriber::<Cdr<Int32>>::new("local").unwrap()).decode().unwrap().data, 7);
 }
 
 fn a_cut_link_recovers() {

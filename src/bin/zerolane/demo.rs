@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use zerolane::Stream;
+use anyhow::{Result, ensure};
 use zerolane::pipeline::{Console, Device};
 
 use crate::exchange::{Exchange, Verdict};
@@ -22,13 +21,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, console: Console) -> Result<()> {
-    let on_gpu = match arguments.device {
-        Device::Cpu => false,
-        Device::Cuda => {
-            Stream::new(0).map(|_| true).context("--device cuda cannot be used; try --device cpu")?
-        }
-        Device::Auto => Stream::new(0).inspect_err(|error| eprintln!("using the CPU ({error})")).is_ok(),
-    };
+    let on_gpu = arguments.device.stream(|why| eprintln!("{why}"))?.is_some();
     let verdict = Exchange::new(arguments.image, on_gpu, "").send(arguments.frames)?;
     let Verdict { device, share, frames, picture, bytes, wrong, lost, copies, p50_us, p99_us } = &verdict;
     console.print(&serde_json::to_value(&verdict)?, || {

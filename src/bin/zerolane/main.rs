@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use zerolane::pipeline::{Console, Launcher, exit_code, interrupt};
-use zerolane::{Scheme, Url, printable};
+use zerolane::{Scheme, printable};
 
 /// GPU-aware zero-copy transport for robots.
 #[derive(Parser)]
@@ -82,8 +82,8 @@ enum Command {
 }
 
 /// A command's peers are other processes.
-fn refuse_intra(url: &Url) -> anyhow::Result<()> {
-    anyhow::ensure!(url.scheme() != Scheme::Intra, "intra:// stays within one process; use shm://");
+fn refuse_intra(scheme: Scheme) -> anyhow::Result<()> {
+    anyhow::ensure!(scheme != Scheme::Intra, "intra:// stays within one process; use shm://");
     Ok(())
 }
 

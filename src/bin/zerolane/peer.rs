@@ -64,5 +64,5 @@ pub fn end_with_parent() {
 
 /// A topic that no other run uses.
 pub fn private_topic(purpose: &str) -> String {
-    format!("zerolane/{purpose}/{}-{}", std::process::id(), crate::times::unix_ns())
+    format!("zerolane/{purpose}/{}-{}", std::process::id(), super::times::unix_ns())
 }

@@ -10,7 +10,7 @@ use zerolane::pipeline::{Console, Device, interrupt};
 use zerolane::{AnyMessage, Publisher, Qos, Scheme, Url, printable};
 
 use crate::progress::Progress;
-use crate::sending::{send, stream_for, suits_gpu};
+use crate::sending::{send, suits_gpu};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,8 +38,9 @@ pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     let Arguments { files, speed, wait_for, to, device, raw } = arguments;
     ensure!(*speed >= 0.0, "--speed takes a number from 0 up");
     let (scheme, options) = to.split_once('?').unwrap_or((to, ""));
-    let (scheme, stream) = (scheme.trim_end_matches("://").parse::<Scheme>()?, stream_for(*device)?);
-    ensure!(scheme != Scheme::Intra, "intra:// stays within one process; use shm");
+    let (scheme, stream) =
+        (scheme.trim_end_matches("://").parse::<Scheme>()?, device.stream(|why| eprintln!("{why}"))?);
+    crate::refuse_intra(scheme)?;
     let mut progress = Progress::default();
     let mut playback = Playback::open(files, !raw && scheme != Scheme::Dds, |path, part| {
         progress.show(|| format!("{path:?} has no index; {:.0}% is read", 100.0 * part));

@@ -36,7 +36,7 @@ pub struct Arguments {
     #[arg(long, default_value_t)]
     compression: Compression,
     /// Replace files that exist.
-    #[arg(long, alias = "force")]
+    #[arg(long)]
     overwrite: bool,
 }
 
@@ -59,7 +59,7 @@ fn url_of(text: &str) -> Result<Url> {
     // What ROS 2 sends is stored as it is.
     let url =
         Url::with_defaults(text, if text.starts_with("dds://") { "depth=64&as=cdr" } else { "depth=64" })?;
-    crate::refuse_intra(&url)?;
+    crate::refuse_intra(url.scheme())?;
     Ok(url)
 }
 
@@ -107,7 +107,7 @@ fn tell_of_first(topic: &str, sample: &Sample<AnyMessage>) {
     if earlier > 0 {
         eprintln!("{topic} is recorded from its message #{earlier} on");
     }
-    if crate::echo::is_encrypted(sample) {
+    if message_type.is_encrypted() {
         eprintln!(
             "{topic} is recorded encrypted, and readers will refuse that as a replay; record '{topic}?key=FILE'"
         );
@@ -152,12 +152,10 @@ impl Session {
 
     fn survey(&mut self, watcher: &mut Watcher) -> Result<()> {
         for endpoint in watcher.survey()?.endpoints {
-            if matches!(endpoint.activity, Activity::Publisher(_))
-                && endpoint.domain == 0
-                && !endpoint.topic.contains("/_/")
-            {
-                let added = url_of(&format!("shm://{}", endpoint.topic))
-                    .and_then(|url| subscribe(&mut self.topics, &mut self.set, &url));
+            if matches!(endpoint.activity, Activity::Publisher(_)) && endpoint.domain == 0 {
+                let added = url_of(&format!("shm://{}", endpoint.topic)).and_then(|url| {
+                    if url.is_internal() { Ok(()) } else { subscribe(&mut self.topics, &mut self.set, &url) }
+                });
                 added.unwrap_or_else(|error| eprintln!("{}", printable(&error.to_string())));
             }
         }

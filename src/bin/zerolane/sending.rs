@@ -2,18 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use zerolane::pipeline::{Device, interrupt};
+use zerolane::pipeline::interrupt;
 use zerolane::{AnyMessage, Header, Loan, Payload, Publisher, Stream, printable};
-
-/// The stream for `--device`.
-pub fn stream_for(device: Device) -> Result<Option<Stream>> {
-    Ok(match device {
-        Device::Cpu => None,
-        Device::Auto => Stream::new(0).ok(),
-        Device::Cuda => Some(Stream::new(0).context("the device cuda cannot be used; try cpu")?),
-    })
-}
 
 /// Whether it is of a kind that kernels read.
 pub fn suits_gpu(message: &AnyMessage) -> bool {

@@ -1,32 +1,45 @@
 //! The way in: what a wire brings is checked, and published to one subscriber by a private stand-in for its publisher.
 
+use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::{RELEASE, stand_ins::StandIns};
 use crate::endpoint::Url;
-use crate::error::{Error, Result};
-use crate::message::{Message, MessageType, printable};
+use crate::error::{Error, Result, invalid};
+use crate::message::{Message, MessageType, message_type::shown, printable};
 use crate::os::{lock, worker};
+use crate::transport::Scheme;
 use crate::transport::local::Borrowed;
 use crate::transport::local::receiver::{Inlet, SubscriberStats};
 use crate::transport::local::sender::{Sender, Stamp};
 use crate::transport::wire::{Letter, Reader, TURN, cipher::Cipher};
-use crate::transport::{Options, Qos, Scheme};
 
 /// DDS and zenoh deliver all topics on one thread, so a full queue holds that up only once this much more has come.
 const BACKLOG: usize = 64 << 20;
 /// What a letter counts as beside its payload.
 const OVERHEAD: usize = 4096;
-/// Past these numbers of publishers, the one that has been silent longest loses its stand-in, and then its place.
-const MAX_STAND_INS: usize = 32;
+/// Past this number of publishers, those that have been silent longest are forgotten.
 const MAX_SOURCES: usize = 4096;
 
-/// The reader is dropped after the door has been closed.
+thread_local! {
+    /// Set while a user's thread sends, which for a subscriber in its own process also delivers. It says whether that
+    /// has gone over a backlog's limit.
+    static OVERFILLED: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+/// Runs `send` so that no backlog makes it wait. Also returns whether one is now over its limit.
+pub(super) fn without_waiting<T>(send: impl FnOnce() -> T) -> (T, bool) {
+    OVERFILLED.set(Some(false));
+    (send(), OVERFILLED.take() == Some(true))
+}
+
 pub(crate) struct Entrance {
     door: Arc<Door>,
-    pub reader: Box<dyn Reader>,
+    /// `None` only while it is dropped.
+    reader: Option<Box<dyn Reader>>,
 }
 
 struct Door {
@@ -35,6 +48,7 @@ struct Door {
     inlet: Inlet,
     cipher: Option<Mutex<Cipher>>,
     state: Mutex<State>,
+    stand_ins: Mutex<StandIns>,
     drained: Condvar,
     closed: AtomicBool,
     lost: AtomicU64,
@@ -45,14 +59,13 @@ struct Door {
 struct State {
     sources: HashMap<u64, Source>,
     arrivals: u64,
-    backlog: VecDeque<(Arc<Sender>, Letter)>,
+    backlog: VecDeque<Letter>,
     /// Including the letter that is being delivered.
     backlog_bytes: usize,
 }
 
 #[derive(Default)]
 struct Source {
-    stand_in: Option<Arc<Sender>>,
     next_seq: Option<u64>,
     last_arrival: u64,
 }
@@ -65,6 +78,7 @@ impl Entrance {
             inlet,
             cipher: url.cipher()?.map(Mutex::new),
             state: Mutex::default(),
+            stand_ins: Mutex::default(),
             drained: Condvar::new(),
             closed: AtomicBool::new(false),
             lost: AtomicU64::new(0),
@@ -80,17 +94,21 @@ impl Entrance {
             Arc::new(sink),
             Arc::new(move |error| second.inlet.report(error)),
         )?;
-        Ok(Self { door, reader })
+        Ok(Self { door, reader: Some(reader) })
+    }
+
+    pub fn reader(&self) -> &dyn Reader {
+        self.reader.as_deref().expect("it is not being dropped")
     }
 
     pub fn complete(&self, stats: SubscriberStats) -> SubscriberStats {
         let refused = self.door.refused.load(Relaxed);
         SubscriberStats {
-            lost: [self.door.lost.load(Relaxed), refused, self.reader.lost()]
+            lost: [self.door.lost.load(Relaxed), refused, self.reader().lost()]
                 .into_iter()
                 .fold(stats.lost, u64::saturating_add),
             refused,
-            publishers: self.reader.writers(),
+            publishers: self.reader().writers(),
             queued: stats.queued + lock(&self.door.state).backlog.len(),
             ..stats
         }
@@ -100,6 +118,8 @@ impl Entrance {
 impl Drop for Entrance {
     fn drop(&mut self) {
         self.door.closed.store(true, Relaxed);
+        let reader = self.reader.take();
+        worker::within(RELEASE, move || drop(reader));
     }
 }
 
@@ -120,89 +140,91 @@ impl Door {
         {
             let reason = format!(
                 "a {} has come, but this subscribes to {}",
-                printable(letter.message_type.name()),
+                shown(letter.message_type.name()),
                 wanted.name()
             );
             return Err(Error::Incompatible { topic: self.url.topic().into(), reason });
         }
         let mut state = lock(&self.state);
-        let Some(stand_in) = self.place(&mut state, &mut letter)? else { return Ok(()) };
+        if !self.number(&mut state, &mut letter)? {
+            return Ok(());
+        }
         if !matches!(self.url.scheme(), Scheme::Dds | Scheme::Zenoh) {
             drop(state);
-            return self.deliver(&stand_in, &letter, true);
+            return self.deliver(&letter, true).map(drop);
         }
-        if state.backlog_bytes == 0 {
-            match self.deliver(&stand_in, &letter, false) {
-                Err(error) if error.is_timeout() => {}
-                outcome => return outcome,
-            }
+        if state.backlog_bytes == 0 && self.deliver(&letter, false)? {
+            return Ok(());
         }
         while state.backlog_bytes >= BACKLOG {
+            if OVERFILLED.get().is_some() {
+                OVERFILLED.set(Some(true));
+                break;
+            }
             state = self.drained.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
         if state.backlog_bytes == 0 {
             let door = self.clone();
             worker::spawn("zerolane-backlog", move || door.drain())?;
         }
-        state.backlog_bytes += letter.range.len() + OVERHEAD;
-        state.backlog.push_back((stand_in, letter));
+        state.backlog_bytes += weight(&letter);
+        state.backlog.push_back(letter);
         Ok(())
     }
 
-    /// Numbers the letter or checks its number, and returns what is to publish it, unless it has come before.
-    fn place(&self, state: &mut State, letter: &mut Letter) -> Result<Option<Arc<Sender>>> {
-        let (State { sources, arrivals, .. }, header) = (state, &mut letter.header);
-        let source = sources.entry(header.publisher_id).or_default();
+    /// Numbers the letter, or checks its number. Returns false for the last one again, which a latched publisher resends.
+    fn number(&self, State { sources, arrivals, .. }: &mut State, letter: &mut Letter) -> Result<bool> {
         *arrivals += 1;
+        if sources.len() >= MAX_SOURCES {
+            sources.retain(|_, source| *arrivals - source.last_arrival <= MAX_SOURCES as u64 / 2);
+        }
+        let header = &mut letter.header;
+        let source = sources.entry(header.publisher_id).or_default();
         source.last_arrival = *arrivals;
         match source.next_seq {
             next if !letter.numbered => header.seq = next.unwrap_or(0),
             Some(next) if !self.url.address.is_internal() => match header.seq.checked_sub(next) {
                 Some(gap) => _ = self.lost.fetch_add(gap, Relaxed),
-                None => return Ok(None),
+                None if header.seq + 1 == next => return Ok(false),
+                None => {
+                    return Err(invalid!(
+                        "message #{} has come after #{} of its publisher",
+                        header.seq,
+                        next - 1
+                    ));
+                }
             },
             _ => {}
         }
         source.next_seq = Some(header.seq.saturating_add(1));
-        if let Some(known) =
-            source.stand_in.as_ref().filter(|known| known.message_type().name() == letter.message_type.name())
-        {
-            return Ok(Some(known.clone()));
-        }
-        letter.message_type.check()?;
-        let qos = if letter.latched { Qos::Latched } else { Qos::Reliable };
-        let options = Options { qos, private: Some(String::new()), ..Options::default() };
-        let stand_in = Arc::new(Sender::new(
-            &self.url.address,
-            &options,
-            letter.message_type.clone(),
-            true,
-            header.publisher_id,
-        )?);
-        stand_in.connect(&self.inlet)?;
-        source.stand_in = Some(stand_in.clone());
-
-        let mut served: Vec<_> = sources.values_mut().filter(|source| source.stand_in.is_some()).collect();
-        served.sort_by_key(|source| std::cmp::Reverse(source.last_arrival));
-        served.into_iter().skip(MAX_STAND_INS).for_each(|source| source.stand_in = None);
-        if sources.len() > MAX_SOURCES {
-            sources.retain(|_, source| source.stand_in.is_some());
-        }
-        Ok(Some(stand_in))
+        Ok(true)
     }
 
     fn drain(&self) {
         let mut state = lock(&self.state);
-        while let Some((stand_in, letter)) = state.backlog.pop_front() {
+        while let Some(letter) = state.backlog.pop_front() {
             drop(state);
-            self.deliver(&stand_in, &letter, true).unwrap_or_else(|error| self.refuse(error));
+            self.deliver(&letter, true).map(drop).unwrap_or_else(|error| self.refuse(error));
             state = lock(&self.state);
-            state.backlog_bytes -= letter.range.len() + OVERHEAD;
+            state.backlog_bytes -= weight(&letter);
             self.drained.notify_all();
         }
     }
 
-    fn deliver(&self, stand_in: &Sender, letter: &Letter, wait: bool) -> Result<()> {
+    /// Returns false if the subscriber is behind, unless that is waited for.
+    fn deliver(&self, letter: &Letter, wait: bool) -> Result<bool> {
+        while !self.closed.load(Relaxed) {
+            let stand_in = lock(&self.stand_ins).find(letter, &self.url.address, &self.inlet)?;
+            match stand_in {
+                Some(stand_in) => return self.publish(&stand_in, letter, wait),
+                None if wait => std::thread::sleep(Duration::from_millis(1)),
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    fn publish(&self, stand_in: &Sender, letter: &Letter, wait: bool) -> Result<bool> {
         let (header, len, borrowed) = (&letter.header, letter.range.len(), Borrowed::of(letter));
         let mut lease =
             stand_in.lease(None, if borrowed.is_some() { 0 } else { len }, Duration::ZERO, |lease| lease)?;
@@ -227,10 +249,16 @@ impl Door {
         };
         while !self.closed.load(Relaxed) {
             match lease.publish(&stamp, if wait { TURN } else { Duration::ZERO }) {
-                Err(error) if wait && error.is_timeout() => {}
-                outcome => return outcome,
+                Err(error) if error.is_timeout() && wait => {}
+                Err(error) if error.is_timeout() => return Ok(false),
+                outcome => return outcome.map(|()| true),
             }
         }
-        Ok(())
+        Ok(true)
     }
+}
+
+/// What a letter in a backlog keeps in memory.
+fn weight(letter: &Letter) -> usize {
+    letter.body.pieces().iter().map(|piece| piece.len()).sum::<usize>() + OVERHEAD
 }

@@ -1,13 +1,14 @@
 //! The way out: for each URL, a private subscriber whose messages go to a wire.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::{RELEASE, entrance::without_waiting};
 use crate::endpoint::{Subscriber, Url};
 use crate::error::{Error, Result};
 use crate::message::{AnyMessage, Header, Message, byte_form};
@@ -20,8 +21,6 @@ use crate::transport::{Options, Qos, Scheme, Wanted};
 
 /// Up to this size, waking a thread would take longer than sending.
 const SMALL: usize = 64 << 10;
-/// A `sensor` queue, unless the URL has a depth. One would lose from any burst.
-const SENSOR_DEPTH: u32 = 4;
 /// How long closing waits for readers that are behind.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -42,6 +41,8 @@ struct Exit {
     bell: SyncSender<()>,
     /// Whether the publishing thread may send small messages itself.
     direct: bool,
+    /// Set once such a send has overfilled a subscriber in this process. Then it is the thread that waits for that.
+    congested: AtomicBool,
     /// Whether a late reader gets the last message from us, and not from the back end.
     resends: bool,
     closed: AtomicBool,
@@ -65,7 +66,7 @@ impl Exits {
             let mut inner = own.clone();
             inner.options = Options {
                 qos: if url.qos() == Qos::Sensor { Qos::Sensor } else { Qos::Reliable },
-                depth: url.options.depth.or((url.qos() == Qos::Sensor).then_some(SENSOR_DEPTH)),
+                depth: url.gateway_depth(),
                 // A wire may keep payloads for a while.
                 hold: 256,
                 device: Wanted::Host,
@@ -90,15 +91,14 @@ impl Exits {
                 resends: url.qos() == Qos::Latched && (url.scheme() != Scheme::Dds || cipher.is_some()),
                 queue: Mutex::new(Queue { subscriber, cipher, unsent: None, last: None, joined: 0 }),
                 closed: AtomicBool::new(false),
+                congested: AtomicBool::new(false),
                 failure: Mutex::default(),
                 url: url.clone(),
             });
             all.exits.push(exit.clone());
             let run = move || {
                 let pause = if exit.resends { 2 * TURN } else { Duration::MAX };
-                while rung.recv_timeout(pause) != Err(RecvTimeoutError::Disconnected)
-                    && !exit.closed.load(SeqCst)
-                {
+                while !(rung.recv_timeout(pause), exit.closed.load(SeqCst)).1 {
                     exit.work();
                 }
             };
@@ -164,13 +164,19 @@ impl Exits {
         if let Err(error) = self.flush(LINGER) {
             tracing::warn!("a publisher closes with messages unsent: {error}");
         }
+        let mut writers = Vec::new();
         for exit in &self.exits {
             exit.closed.store(true, SeqCst);
-            let writer = lock(&exit.writer).take();
-            writer.inspect(|writer| writer.abandon());
+            writers.extend(lock(&exit.writer).take().inspect(|writer| writer.abandon()));
             exit.ring();
         }
-        lock(&self.threads).drain(..).for_each(|thread| _ = thread.join());
+        let threads = std::mem::take(&mut *lock(&self.threads));
+        if !threads.is_empty() {
+            worker::within(RELEASE, move || {
+                drop(writers);
+                threads.into_iter().for_each(|thread| _ = thread.join());
+            });
+        }
     }
 }
 
@@ -190,16 +196,7 @@ impl Relay for Exits {
 
     fn published(&self, len: Option<usize>, muted: &[u64]) {
         for exit in self.exits.iter().filter(|exit| !muted.contains(&exit.id)) {
-            let queue =
-                (exit.direct && len.is_some_and(|len| len <= SMALL)).then(|| exit.queue.try_lock().ok());
-            // Otherwise the thread has yet to send an earlier one.
-            let is_next = |queue: &Queue| {
-                queue.unsent.is_none() && queue.subscriber.stats().is_ok_and(|stats| stats.queued == 1)
-            };
-            if !queue
-                .flatten()
-                .is_some_and(|mut queue| is_next(&queue) && exit.send_next(&mut queue, Duration::ZERO))
-            {
+            if !(len.is_some_and(|len| len <= SMALL) && exit.send_here()) {
                 exit.ring();
             }
         }
@@ -207,8 +204,12 @@ impl Relay for Exits {
 }
 
 impl Queue {
+    fn len(&self) -> Option<usize> {
+        self.subscriber.stats().ok().map(|stats| stats.queued)
+    }
+
     fn is_empty(&self) -> bool {
-        self.unsent.is_none() && self.subscriber.stats().is_ok_and(|stats| stats.queued == 0)
+        self.unsent.is_none() && self.len() == Some(0)
     }
 
     fn prepare(&mut self, letter: Letter) -> Result<Letter> {
@@ -226,6 +227,20 @@ impl Exit {
         let _ = self.bell.try_send(());
     }
 
+    /// Sends the one queued message on the publishing thread, if nothing stands in the way.
+    fn send_here(&self) -> bool {
+        let queue = (self.direct && !self.congested.load(SeqCst)).then(|| self.queue.try_lock().ok());
+        // Otherwise the thread has yet to send an earlier one.
+        let Some(mut queue) =
+            queue.flatten().filter(|queue| queue.unsent.is_none() && queue.len() == Some(1))
+        else {
+            return false;
+        };
+        let (sent, overfilled) = without_waiting(|| self.send_next(&mut queue, Duration::ZERO));
+        self.congested.store(overfilled, SeqCst);
+        sent
+    }
+
     fn work(&self) {
         let mut queue = lock(&self.queue);
         if let Some((_, joined)) =
@@ -241,6 +256,7 @@ impl Exit {
         }
         while !queue.is_empty() && !self.closed.load(SeqCst) {
             self.send_next(&mut queue, TURN);
+            self.congested.store(false, SeqCst);
         }
     }
 

@@ -10,9 +10,9 @@ use crate::error::Result;
 use crate::message::{AnyMessage, MessageType};
 use crate::os::lock;
 use crate::os::worker::Looping;
+use crate::transport::Wanted;
 use crate::transport::local::Borrowed;
 use crate::transport::wire::{Body, Letter, Pieces, Reader, Sink, TURN, Writer};
-use crate::transport::{Qos, Wanted};
 
 impl Body for Sample<AnyMessage> {
     fn pieces(&self) -> Pieces<'_> {
@@ -60,7 +60,7 @@ pub(super) fn reader(url: &Url, message_type: Option<MessageType>, sink: Sink) -
     let mut url = url.clone();
     // What the user has asked for is done after decrypting.
     (url.options.device, url.options.period) = (Wanted::Host, None);
-    url.options.depth = url.options.depth.or((url.qos() == Qos::Sensor).then_some(4));
+    url.options.depth = url.gateway_depth();
     let subscriber = Subscriber::<AnyMessage>::open(url, message_type)?;
     let (mut waiter, subscriber) = (subscriber.waiter()?, Arc::new(Mutex::new(subscriber)));
     let shared = subscriber.clone();

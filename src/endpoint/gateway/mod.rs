@@ -6,6 +6,7 @@
 mod entrance;
 mod exits;
 mod local;
+mod stand_ins;
 
 pub(super) use entrance::Entrance;
 pub(super) use exits::Exits;
@@ -19,9 +20,18 @@ use crate::os::clock::Patience;
 use crate::transport::Qos;
 use crate::transport::wire::{self, Reader, Report, Sink, Writer, cipher::Cipher};
 
+/// A `sensor` queue within a gateway, unless the URL has a depth. One would lose from any burst.
+const SENSOR_DEPTH: u32 = 4;
+/// How long closing waits for a back end, whose threads a reader that is behind may hold up.
+const RELEASE: Duration = Duration::from_secs(2);
+
 impl Url {
+    fn gateway_depth(&self) -> Option<u32> {
+        self.options.depth.or((self.qos() == Qos::Sensor).then_some(SENSOR_DEPTH))
+    }
+
     fn cipher(&self) -> Result<Option<Cipher>> {
-        self.options.key.as_ref().map(|file| Cipher::new(file, self.topic())).transpose()
+        self.options.key.as_ref().map(|file| Cipher::new(file, &self.address)).transpose()
     }
 
     /// The URL and the type of what travels. With a key, a late reader gets a message that is encrypted anew.

@@ -13,6 +13,7 @@ use crate::message::msgs::containers::Sealed;
 use crate::message::{CdrReader, CdrWriter, Encoded, MessageType, Struct};
 use crate::os::clock::unix_ns;
 use crate::os::random_bytes;
+use crate::transport::Address;
 
 const TAG: usize = 16;
 /// How far a publisher's clock may be behind a subscriber's.
@@ -30,7 +31,8 @@ pub(crate) fn sealed_type() -> MessageType {
 /// One endpoint's use of a key.
 pub(crate) struct Cipher {
     aead: XChaCha20Poly1305,
-    topic: String,
+    /// The domain and the topic.
+    place: Vec<u8>,
     sealed_type: MessageType,
     /// With the counter, it makes a nonce that no other message has.
     stream: [u8; 16],
@@ -41,7 +43,7 @@ pub(crate) struct Cipher {
 }
 
 impl Cipher {
-    pub fn new(file: &Path, topic: &str) -> Result<Self> {
+    pub fn new(file: &Path, address: &Address) -> Result<Self> {
         let (mut text, mut key) = (Vec::new(), [0; 32]);
         let read = std::fs::File::open(file).and_then(|file| file.take(1024).read_to_end(&mut text));
         read.map_err(|cause| Error::os(format!("read the key {file:?}"), cause))?;
@@ -54,7 +56,7 @@ impl Cipher {
         })?;
         Ok(Self {
             aead: XChaCha20Poly1305::new(&key.into()),
-            topic: topic.into(),
+            place: [&address.domain.to_le_bytes(), address.topic.as_bytes()].concat(),
             sealed_type: sealed_type(),
             stream: random_bytes()?,
             counter: 0,
@@ -67,7 +69,7 @@ impl Cipher {
     fn context(&self, &Sealed { stream, counter, time, .. }: &Sealed) -> (XNonce, Vec<u8>) {
         let mut nonce = [0; 24];
         nonce.copy_from_slice(&[&stream[..], &counter.to_le_bytes()].concat());
-        (nonce.into(), [&time.to_le_bytes(), self.topic.as_bytes()].concat())
+        (nonce.into(), [&time.to_le_bytes(), &self.place[..]].concat())
     }
 
     pub fn seal(&mut self, letter: &Letter) -> Result<Letter> {
@@ -84,8 +86,11 @@ impl Cipher {
     }
 
     pub fn open(&mut self, letter: &Letter) -> Result<Letter> {
-        let forged =
-            || invalid!("a message was not encrypted with this key for this topic, or has been changed");
+        let forged = || {
+            invalid!(
+                "a message was not encrypted with this key for this topic and domain, or has been changed"
+            )
+        };
         let cdr = letter.payload();
         let (sealed, data) = CdrReader::around::<Sealed>(&cdr).map_err(|_| forged())?;
         let (text, tag) = data.split_last_chunk::<TAG>().ok_or_else(forged)?;
@@ -106,7 +111,7 @@ impl Cipher {
             _ => self.seen.insert(sealed.stream, sealed.counter),
         };
         let len = text.len();
-        Ok(Letter { latched: letter.latched, ..Letter::from_byte_form(Arc::new(text), 0..len)? })
+        Letter::from_byte_form(Arc::new(text), 0..len)
     }
 }
 
@@ -115,13 +120,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_message_from_before_the_subscriber_is_a_replay() {
+    fn a_message_of_another_domain_or_from_before_the_subscriber_is_refused() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, generate_key().unwrap()).unwrap();
-        let cipher = || Cipher::new(file.path(), "topic").unwrap();
+        let address = |domain| Address { scheme: crate::Scheme::Shm, domain, topic: "topic".into() };
+        let cipher = || Cipher::new(file.path(), &address(0)).unwrap();
         let letter = Letter::new("RawData".into(), crate::RawData::new(1).into(), Arc::new(vec![7]), 0..1);
         let sealed = cipher().seal(&letter).unwrap();
         assert_eq!(*cipher().open(&sealed).unwrap().payload(), [7]);
+        assert!(Cipher::new(file.path(), &address(1)).unwrap().open(&sealed).is_err());
         let mut later = Cipher { started: unix_ns() + 2 * SKEW_NS, ..cipher() };
         assert!(later.open(&sealed).is_err_and(|error| error.to_string().contains("60 s older")));
     }

@@ -2,30 +2,34 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
+use std::hash::BuildHasher;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use iceoryx2::identifiers::UniqueNotifierId;
 use iceoryx2::port::notifier::Notifier;
 use iceoryx2::port::publisher::Publisher;
 use iceoryx2::port::{BackpressureAction, BackpressureInfo};
 use iceoryx2::prelude::{
-    AllocationStrategy, BackpressureStrategy, CallbackProgression, Config, LogLevel, Node, NodeBuilder,
-    PortFactory, ServiceName, SignalHandlingMode, set_log_level_from_env_or,
+    AllocationStrategy, BackpressureStrategy, CallbackProgression, Config, EventId, LogLevel, Node,
+    NodeBuilder, PortFactory, ServiceName, SignalHandlingMode, set_log_level_from_env_or,
 };
 use iceoryx2::sample::Sample;
 use iceoryx2::sample_mut_uninit::SampleMutUninit;
 use iceoryx2::service::ipc_threadsafe::Service;
 use iceoryx2::service::port_factory::{event, publish_subscribe};
+use rustix::io::Errno;
+use rustix::mm::{Advice, madvise};
 use smallvec::smallvec;
 
 use super::{Body, Letter, Pieces, Reader, Sink, TURN, Writer};
 use crate::error::{Error, Result};
-use crate::message::{Container, RawData, byte_form};
+use crate::message::byte_form;
 use crate::os::clock::Patience;
 use crate::os::lock;
 use crate::os::worker::Looping;
@@ -36,6 +40,8 @@ use crate::transport::{Address, Options, Qos};
 const LIMIT: usize = 16;
 /// How often a reader looks for the messages of programs that send no event.
 const POLL: Duration = Duration::from_millis(2);
+/// A reader's receipt is one of this many events.
+const RECEIPTS: usize = 4096;
 const BURY_EVERY: Duration = Duration::from_millis(100);
 
 type Unsent = SampleMutUninit<Service, [MaybeUninit<u8>], ()>;
@@ -47,6 +53,9 @@ fn failure<E: Debug>(action: &str) -> impl FnOnce(E) -> Error {
 struct Services {
     data: publish_subscribe::PortFactory<Service, [u8], ()>,
     events: event::PortFactory<Service>,
+    /// A reader maps a publisher's memory with the first message that it takes from there, and cannot once that has closed.
+    /// So a publisher that flushes listens here, and meanwhile our readers send an event whenever they have taken all.
+    receipts: event::PortFactory<Service>,
     buried: Mutex<Instant>,
     node: Node<Service>,
 }
@@ -73,7 +82,11 @@ impl Services {
             .event()
             .open_or_create()
             .map_err(failure("open the topic's events"))?;
-        Ok(Arc::new(Self { data, events, buried: Mutex::new(Instant::now()), node }))
+        let name =
+            ServiceName::new(&format!("{name}/_/receipts")).map_err(failure("take so long a topic"))?;
+        let receipts = node.service_builder(&name).event().event_id_max_value(RECEIPTS).open_or_create();
+        let receipts = receipts.map_err(failure("open the topic's receipts"))?;
+        Ok(Arc::new(Self { data, events, receipts, buried: Mutex::new(Instant::now()), node }))
     }
 
     /// Removes the ports of killed processes, now and then.
@@ -86,6 +99,10 @@ impl Services {
     }
 }
 
+fn receipt(notifier: UniqueNotifierId) -> EventId {
+    EventId::new(foldhash::quality::FixedState::default().hash_one(notifier.value()) as usize % RECEIPTS)
+}
+
 struct IceoryxWriter {
     /// A send that waits for a reader holds iceoryx2's own lock, which cannot be tried.
     publisher: Mutex<Publisher<Service, [u8], ()>>,
@@ -93,6 +110,10 @@ struct IceoryxWriter {
     lends: bool,
     abandoned: Arc<AtomicBool>,
     present: Mutex<(HashSet<u128>, u64)>,
+    /// Whether anything has been sent since the last flush.
+    unconfirmed: AtomicBool,
+    /// The length of the longest loan, and since that, of the longest at each address.
+    committed: Mutex<(usize, HashMap<usize, usize>)>,
     services: Arc<Services>,
 }
 
@@ -117,6 +138,8 @@ pub(crate) fn writer(address: &Address, options: &Options) -> Result<Box<dyn Wri
         lends: options.qos != Qos::Latched,
         abandoned,
         present: Mutex::default(),
+        unconfirmed: AtomicBool::new(false),
+        committed: Mutex::default(),
         services,
     }))
 }
@@ -125,6 +148,32 @@ pub(crate) fn writer(address: &Address, options: &Options) -> Result<Box<dyn Wri
 struct Lent(Mutex<Option<Unsent>>, usize);
 
 impl IceoryxWriter {
+    /// iceoryx2 does not commit its memory, so writing it would raise SIGBUS once `/dev/shm` is full.
+    fn loan(&self, publisher: &Publisher<Service, [u8], ()>, len: usize) -> Result<Unsent> {
+        let mut sample = publisher.loan_slice_uninit(len).map_err(failure("lend memory"))?;
+        let (start, (longest, known)) = (sample.payload_mut().as_mut_ptr(), &mut *lock(&self.committed));
+        if len > *longest {
+            // New memory may lie where old memory did.
+            (*longest, *known) = (len, HashMap::new());
+        }
+        if known.get(&start.addr()).is_none_or(|&committed| committed < len) {
+            let before = start.addr() % rustix::param::page_size();
+            // SAFETY: these are the pages of our loan, and their content does not change.
+            match unsafe {
+                madvise(start.wrapping_sub(before).cast(), before + len, Advice::LinuxPopulateWrite)
+            } {
+                // Linux has the call from 5.14 on.
+                Ok(()) | Err(Errno::INVAL) => _ = known.insert(start.addr(), len),
+                Err(_) => {
+                    return Err(Error::Backend(format!(
+                        "/dev/shm has no room for {len} more bytes of iceoryx2's"
+                    )));
+                }
+            }
+        }
+        Ok(sample)
+    }
+
     fn publisher_unless_waiting(&self) -> Option<MutexGuard<'_, Publisher<Service, [u8], ()>>> {
         let mut patience = Patience::new(TURN);
         loop {
@@ -175,14 +224,14 @@ impl Writer for IceoryxWriter {
             None => {
                 let payload = letter.payload();
                 let parts = [&head, &*payload, letter.definition()];
-                let sample = publisher.loan_slice_uninit(parts.iter().map(|part| part.len()).sum());
-                let mut sample = sample.map_err(failure("lend memory"))?;
+                let mut sample = self.loan(&publisher, parts.iter().map(|part| part.len()).sum())?;
                 fill(&mut sample, &parts);
                 sample
             }
         };
         // SAFETY: it is shared memory, whose bytes always have some value.
         unsafe { sample.assume_init() }.send().map_err(failure("send"))?;
+        self.unconfirmed.store(true, Ordering::SeqCst);
         // A reader that this misses looks by itself.
         let _ = self.notifier.notify();
         Ok(true)
@@ -190,13 +239,37 @@ impl Writer for IceoryxWriter {
 
     fn lend(&self, head: usize, len: usize) -> Option<Borrowed> {
         let publisher = self.lends.then(|| self.publisher_unless_waiting())??;
-        let mut sample = publisher.loan_slice_uninit(head + len).ok()?;
+        let mut sample = self.loan(&publisher, head + len).ok()?;
         let start = NonNull::from(&mut sample.payload_mut()[head..]).cast::<u8>();
         // SAFETY: the bytes have values as above, and are ours alone until `send` takes the sample, after which the
         // gateway drops the letter unread.
         Some(unsafe {
             Borrowed::new(NonNull::slice_from_raw_parts(start, len), Lent(Mutex::new(Some(sample)), head))
         })
+    }
+
+    fn flush(&self, timeout: Duration) -> bool {
+        let (receipts, mut patience, mut heard) =
+            (&self.services.receipts, Patience::new(timeout), HashMap::new());
+        if !self.unconfirmed.swap(false, Ordering::SeqCst) {
+            return true;
+        }
+        let listener = receipts.listener_builder().create();
+        loop {
+            self.services.bury();
+            let mut owed = false;
+            // A reader's first receipt may be for a look that it took before our last message.
+            receipts.dynamic_config().list_notifiers(|reader| {
+                owed |= heard.get(&receipt(reader.notifier_id)).is_none_or(|&count| count < 2);
+                CallbackProgression::Continue
+            });
+            let (true, Ok(listener), Some(left)) = (owed, &listener, patience.left()) else {
+                self.unconfirmed.fetch_or(owed, Ordering::SeqCst);
+                return !owed;
+            };
+            let _ = self.notifier.notify();
+            let _ = listener.timed_wait(|event| *heard.entry(event.id).or_insert(0) += 1, left.min(TURN));
+        }
     }
 
     fn abandon(&self) {
@@ -224,6 +297,8 @@ struct IceoryxReader {
 pub(crate) fn reader(address: &Address, sink: Sink) -> Result<Box<dyn Reader>> {
     let services = Services::open(address)?;
     let listener = services.events.listener_builder().create().map_err(failure("wait for events"))?;
+    let (shared, receipts) =
+        (services.clone(), services.receipts.notifier_builder().create().map_err(failure("send receipts"))?);
     let subscriber = services.data.subscriber_builder().create().map_err(failure("subscribe"))?;
     let (limit, count) = (services.data.static_config().subscriber_max_borrowed_samples(), Arc::new(()));
     let turn = move || match subscriber.receive() {
@@ -233,11 +308,16 @@ pub(crate) fn reader(address: &Address, sink: Sink) -> Result<Box<dyn Reader>> {
             let (lent, body) = (Arc::strong_count(&count) < limit, Arc::new(Received(sample, count.clone())));
             let letter = match is_ours {
                 true => Letter::from_byte_form(body, 0..len),
-                false => Ok(Letter::new(RawData::NAME.into(), RawData::new(len).into(), body, 0..len)),
+                false => Ok(Letter::raw(body, len)),
             };
             sink(letter.map(|letter| Letter { lent, ..letter }));
         }
-        Ok(None) => _ = listener.timed_wait(drop, POLL),
+        Ok(None) => {
+            if shared.receipts.dynamic_config().number_of_listeners() > 0 {
+                let _ = receipts.notify_with_custom_event_id(receipt(receipts.id()));
+            }
+            let _ = listener.timed_wait(drop, POLL);
+        }
         Err(cause) => {
             sink(Err(failure("receive")(cause)));
             std::thread::sleep(TURN);

@@ -41,7 +41,7 @@ pub(crate) struct Letter {
     pub body: Arc<dyn Body>,
     /// Where in the body the payload lies.
     pub range: Range<usize>,
-    /// Whether the header's `seq` is its publisher's.
+    /// Whether the header's `seq` is its publisher's. That of a byte form that was never published is not.
     pub numbered: bool,
     pub latched: bool,
     /// Whether a sample may keep the body, instead of a copy.
@@ -59,6 +59,13 @@ impl Letter {
         Self { message_type, header, message, body, range, numbered: false, latched: false, lent: false }
     }
 
+    /// Another program's bytes.
+    #[cfg(any(feature = "iceoryx2", feature = "zenoh"))]
+    pub fn raw(body: Arc<dyn Body>, len: usize) -> Self {
+        use crate::message::{Container, RawData};
+        Self::new(RawData::NAME.into(), RawData::new(len).into(), body, 0..len)
+    }
+
     /// `definition` is that of a struct, or empty.
     pub fn with_head(
         head: &Head<'_, AnyMessage>,
@@ -72,7 +79,11 @@ impl Letter {
             }
             _ => head.type_name.into(),
         };
-        Self { header: head.header, numbered: true, ..Self::new(message_type, head.message, body, range) }
+        Self {
+            header: head.header,
+            numbered: head.header.publisher_id != 0,
+            ..Self::new(message_type, head.message, body, range)
+        }
     }
 
     /// Reads that part of a body in one piece: a byte form, followed by its [`definition`](Self::definition) or by unused room.

@@ -21,6 +21,9 @@ use crate::message::MessageType;
 /// The longest that a send should wait for a reader before it says that it is behind.
 pub(crate) const TURN: Duration = Duration::from_millis(10);
 
+/// In the id of a DDS endpoint, the bits below those that stand for its process.
+pub(crate) const ENDPOINT_BITS: u32 = 24;
+
 /// Where a reader puts what arrives, and what it has had to refuse.
 pub(crate) type Sink = Arc<dyn Fn(Result<Letter>) + Send + Sync>;
 
@@ -72,6 +75,12 @@ pub(crate) trait Reader: Send + Sync {
     fn offer(&self) -> Option<(MessageType, Qos)> {
         None
     }
+}
+
+/// The type with that name: the one that is wanted, if that is it.
+#[cfg(any(feature = "dds", feature = "zenoh"))]
+fn type_named(name: &str, wanted: Option<&MessageType>) -> MessageType {
+    wanted.filter(|wanted| wanted.name() == name).cloned().unwrap_or_else(|| name.into())
 }
 
 /// These libraries keep threads for the whole process, which a forked child lacks.

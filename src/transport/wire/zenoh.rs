@@ -6,11 +6,13 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use zenoh::bytes::{Encoding, ZBytes};
 use zenoh::liveliness::LivelinessToken;
 use zenoh::pubsub::{Publisher, Subscriber};
 use zenoh::qos::CongestionControl;
+use zenoh::query::{QueryTarget, Queryable};
 use zenoh::sample::{Sample, SampleKind};
 use zenoh::shm::{
     AllocAlignment, Defragment, GarbageCollect, OwnedShmBuf, PosixShmProviderBackend, ShmProvider,
@@ -18,7 +20,7 @@ use zenoh::shm::{
 };
 use zenoh::{Session, Wait};
 
-use super::{Body, Letter, Pieces, Reader, Sink, Writer};
+use super::{Body, Letter, Pieces, Reader, Sink, TURN, Writer};
 use crate::error::{Error, Result, invalid};
 use crate::message::message_type::is_ros_name;
 use crate::message::ros::{Form, read_note};
@@ -86,7 +88,7 @@ struct Roll {
     _token: LivelinessToken,
     _watch: Subscriber<()>,
     present: Arc<Mutex<(HashSet<String>, u64)>>,
-    _session: Arc<Session>,
+    session: Arc<Session>,
 }
 
 impl Roll {
@@ -109,8 +111,12 @@ impl Roll {
         let token = liveliness.declare_token(format!("@zerolane/{key}/{ours}/{:016x}", random_id()?)).wait();
         let (_watch, _token) =
             watch.and_then(|watch| Ok((watch, token?))).map_err(failure("announce an endpoint"))?;
-        Ok(Self { _token, _watch, present, _session: session })
+        Ok(Self { _token, _watch, present, session })
     }
+}
+
+fn receipt_key(key: &str) -> String {
+    format!("@zerolane/{key}/@receipt")
 }
 
 struct ZenohWriter {
@@ -119,6 +125,8 @@ struct ZenohWriter {
     matched: Arc<(AtomicBool, AtomicU64)>,
     latched: bool,
     provider: Option<ShmProvider<PosixShmProviderBackend>>,
+    /// Whether a loan has been sent since the last flush.
+    unconfirmed: AtomicBool,
     roll: Roll,
 }
 
@@ -150,6 +158,7 @@ pub(crate) fn writer(address: &Address, options: &Options) -> Result<Box<dyn Wri
         matched,
         latched: options.qos == Qos::Latched,
         provider: lends.then(|| provider(options.pool.unwrap_or(SHM_POOL))).transpose()?,
+        unconfirmed: AtomicBool::new(false),
         roll: Roll::new(session, &key, ["@pub", "@sub"])?,
     }))
 }
@@ -218,13 +227,23 @@ impl Writer for ZenohWriter {
             }
         };
         let encoding = Encoding::APPLICATION_CDR.with_schema(form.ros_type(&letter.message_type).name());
-        self.publisher
-            .put(cdr)
-            .encoding(encoding)
-            .attachment(note)
-            .wait()
-            .map_err(failure("send"))
-            .map(|()| true)
+        self.publisher.put(cdr).encoding(encoding).attachment(note).wait().map_err(failure("send"))?;
+        self.unconfirmed.fetch_or(self.provider.is_some(), Ordering::SeqCst);
+        Ok(true)
+    }
+
+    /// zenoh's shared memory cannot be received once its sender has closed. A query follows the samples on each link, so
+    /// when it has ended, they have been received.
+    fn flush(&self, timeout: Duration) -> bool {
+        if !self.unconfirmed.swap(false, Ordering::SeqCst) {
+            return true;
+        }
+        let query = self.roll.session.get(receipt_key(self.publisher.key_expr())).target(QueryTarget::All);
+        let replies = query.timeout(timeout.clamp(TURN, Duration::from_secs(1))).wait();
+        // The only reply is the one that says that the time is over.
+        let ended = replies.is_ok_and(|replies| replies.recv().is_err());
+        self.unconfirmed.fetch_or(!ended, Ordering::SeqCst);
+        ended
     }
 
     fn lend(&self, _: usize, len: usize) -> Option<Borrowed> {
@@ -246,6 +265,7 @@ impl Body for ZBytes {
 
 struct ZenohReader {
     _subscriber: Subscriber<()>,
+    _receipts: Queryable<()>,
     roll: Roll,
 }
 
@@ -263,7 +283,9 @@ pub(crate) fn reader(
     };
     let _subscriber =
         session.declare_subscriber(key.clone()).callback(arrive).wait().map_err(failure("subscribe"))?;
-    Ok(Box::new(ZenohReader { _subscriber, roll: Roll::new(session, &key, ["@sub", "@pub"])? }))
+    let _receipts =
+        session.declare_queryable(receipt_key(&key)).callback(drop).wait().map_err(failure("subscribe"))?;
+    Ok(Box::new(ZenohReader { _subscriber, _receipts, roll: Roll::new(session, &key, ["@sub", "@pub"])? }))
 }
 
 fn read(sample: &Sample, wanted: Option<&MessageType>) -> Result<Letter> {
@@ -272,6 +294,7 @@ fn read(sample: &Sample, wanted: Option<&MessageType>) -> Result<Letter> {
         .attachment()
         .map(ZBytes::to_bytes)
         .filter(|note| note.starts_with(&crate::message::byte_form::MAGIC));
+    let mut noted = None;
     if let Some(note) = note {
         let (head, range, rest) = read_note(&note, len)?;
         let (&latched, definition) =
@@ -281,18 +304,21 @@ fn read(sample: &Sample, wanted: Option<&MessageType>) -> Result<Letter> {
             let letter = Letter::with_head(&head, definition, Arc::new(payload.clone()), range);
             return Ok(Letter { latched: latched == 1, ..letter });
         }
+        noted = Some((head.header, latched == 1));
     }
     let (encoding, body) = (sample.encoding().to_string(), Arc::new(payload.to_bytes().into_owned()));
     let found = match (encoding.strip_prefix(CDR).filter(|name| is_ros_name(name)), wanted) {
-        (Some(name), _) => {
-            wanted.filter(|wanted| wanted.name() == name).cloned().unwrap_or_else(|| name.into())
-        }
+        (Some(name), _) => super::type_named(name, wanted),
         (None, Some(wanted)) if wanted.name() != RawData::NAME => {
             Form::all_for(wanted.name())[0].ros_type(wanted).clone()
         }
-        (None, _) => return Ok(Letter::new(RawData::NAME.into(), RawData::new(len).into(), body, 0..len)),
+        (None, _) => return Ok(Letter::raw(body, len)),
     };
-    Letter::from_cdr(Form::reading(&found, wanted).unwrap_or(Form::Itself), &found, body, len)
+    let letter = Letter::from_cdr(Form::reading(&found, wanted).unwrap_or(Form::Itself), &found, body, len)?;
+    Ok(match noted {
+        Some((header, latched)) => Letter { header, latched, numbered: true, ..letter },
+        None => letter,
+    })
 }
 
 impl Reader for ZenohReader {

@@ -48,8 +48,9 @@ pub fn run(arguments: &super::Arguments, to: &Url) -> Result<()> {
             set.remove(key)?;
         }
         set.wait(Duration::from_millis(20))?;
-        while let Some(ack) = acks.try_recv()? {
-            let (reader, through) = (ack.header().publisher_id >> 24, ack.decode()?.data);
+        while let Some(ack) = acks.try_recv().transpose() {
+            let ack = ack.and_then(|ack| Ok((ack.sender_process(), ack.decode()?.data)));
+            let Ok((reader, through)) = ack.inspect_err(|error| eprintln!("{error}")) else { break };
             held.iter_mut()
                 .filter(|frame| frame.number <= through)
                 .for_each(|frame| _ = frame.readers.remove(&reader));

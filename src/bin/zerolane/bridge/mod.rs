@@ -8,11 +8,10 @@ use anyhow::{Result, bail, ensure};
 use image::codecs::jpeg::JpegEncoder;
 use zerolane::pipeline::{Device, interrupt};
 use zerolane::{
-    AnyMessage, CameraFrame, Error, Location, MessageType, Payload, PixelFormat, Publisher, Qos, Sample,
-    Scheme, Stream, Subscriber, Url,
+    AnyMessage, CameraFrame, Error, MessageType, PixelFormat, Publisher, Qos, Sample, Scheme, Subscriber, Url,
 };
 
-use crate::sending::{send, stream_for, suits_gpu};
+use crate::sending::{send, suits_gpu};
 
 /// How long the first message waits for the readers on a network to be found.
 const DISCOVERY: Duration = Duration::from_secs(2);
@@ -47,7 +46,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (from, to): (Url, Url) = (arguments.from.parse()?, arguments.to.parse()?);
-    [&from, &to].into_iter().try_for_each(crate::refuse_intra)?;
+    [from.scheme(), to.scheme()].into_iter().try_for_each(crate::refuse_intra)?;
     ensure!(
         !from.same_topic(&to),
         "the bridge would receive its own messages; use two schemes, topics or domains"
@@ -55,7 +54,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.handles {
         return handles::run(arguments, &to);
     }
-    let stream = stream_for(arguments.device)?;
+    let stream = arguments.device.stream(|why| eprintln!("{why}"))?;
     let named = arguments.r#type.as_deref().or(arguments.jpeg.map(|_| "CameraFrame")).map(MessageType::from);
     if let Some(name) = named.as_ref().map(MessageType::name) {
         const CONTAINERS: [&str; 7] =
@@ -78,7 +77,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut publisher =
         subscriber.offer().or(named.map(|named| (named, Qos::Reliable))).map(open).transpose()?;
     eprintln!("bridging {from} to {to}");
-    let (mut left, mut is_first, mut download) = (arguments.count.unwrap_or(u64::MAX), true, None);
+    let (mut left, mut is_first) = (arguments.count.unwrap_or(u64::MAX), true);
     while left > 0 {
         let sample = match interrupt::retry(Duration::from_millis(20), |slice| subscriber.recv_timeout(slice))
         {
@@ -93,8 +92,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             }
             Err(error) => return Err(error.into()),
         };
-        let fitting =
-            publisher.take().filter(|known| known.message_type().name() == sample.message_type().name());
+        // One that was opened by name alone may lack the latch or the definition.
+        let fitting = publisher.take().filter(|known| {
+            let (ours, theirs) = (known.message_type(), sample.message_type());
+            ours.name() == theirs.name()
+                && (ours.definition().is_some() || theirs.definition().is_none())
+                && (known.url().qos() == Qos::Latched
+                    || sample.qos() != Qos::Latched
+                    || arguments.to.contains("qos="))
+        });
         let publisher = publisher
             .insert(fitting.map_or_else(|| open((sample.message_type().clone(), sample.qos())), Ok)?);
         if std::mem::take(&mut is_first) && to.scheme() != Scheme::Shm {
@@ -112,14 +118,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             send(publisher, None, sample.header(), small.into(), (&jpeg).into())?;
             continue;
         }
-        let payload: Payload<'_> = match sample.location() {
-            Location::Host => sample.bytes()?.into(),
-            Location::Cuda(gpu) => {
-                let own = download.take().filter(|own: &Stream| own.location() == sample.location());
-                sample.device(&*download.insert(own.map_or_else(|| Stream::new(gpu), Ok)?))?.into()
-            }
-        };
-        send(publisher, stream.as_ref().filter(|_| suits_gpu(&sample)), sample.header(), *sample, payload)?;
+        send(
+            publisher,
+            stream.as_ref().filter(|_| suits_gpu(&sample)),
+            sample.header(),
+            *sample,
+            sample.payload()?,
+        )?;
     }
     Ok(publisher
         .map_or(Ok(()), |publisher| interrupt::retry(Duration::MAX, |slice| publisher.flush(slice)))?)

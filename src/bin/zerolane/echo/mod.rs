@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use zerolane::pipeline::interrupt;
-use zerolane::{AnyMessage, Error, Sample, Subscriber, Url};
+use zerolane::{AnyMessage, Error, Subscriber, Url};
 
 use self::describe::{as_text, describe};
 use self::save::save;
@@ -31,7 +31,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
     let url = Url::with_defaults(&arguments.url, "qos=sensor&depth=16")?;
-    crate::refuse_intra(&url)?;
+    crate::refuse_intra(url.scheme())?;
     if let Some(directory) = &arguments.save {
         std::fs::create_dir_all(directory)
             .with_context(|| format!("cannot make the folder {directory:?}"))?;
@@ -47,10 +47,6 @@ pub fn run(arguments: &Arguments, console: Console) -> Result<()> {
         eprintln!("{lost} messages were lost; add ?qos=reliable to make publishers wait");
     }
     outcome
-}
-
-pub fn is_encrypted(sample: &Sample<AnyMessage>) -> bool {
-    sample.message_type().name() == "zerolane_msgs/msg/Sealed"
 }
 
 fn print_messages(
@@ -71,7 +67,7 @@ fn print_messages(
             }
             received => received.map_err(|error| error.after(timeout))?,
         };
-        if printed == 0 && is_encrypted(&sample) {
+        if printed == 0 && sample.message_type().is_encrypted() {
             eprintln!("these messages are encrypted; add ?key=FILE");
         }
         let mut row = describe(&sample);

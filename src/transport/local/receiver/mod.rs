@@ -45,6 +45,8 @@ pub(crate) struct Receiver<T: Message> {
 pub(crate) struct Inlet {
     pub id: u64,
     pub(super) endpoint: Arc<dyn Endpoint>,
+    /// Counts its connections, with those of publishers that have ended and left messages.
+    pub connections: Box<dyn Fn() -> usize + Send + Sync>,
 }
 
 impl Inlet {
@@ -106,7 +108,13 @@ impl<T: Message> Receiver<T> {
     }
 
     pub fn inlet(&self) -> Inlet {
-        Inlet { id: self.core.hello.id, endpoint: self.core.clone() }
+        let core = self.core.clone();
+        let connections = move || {
+            let mut inbox = core.lock();
+            inbox.prune();
+            inbox.feeds.len()
+        };
+        Inlet { id: self.core.hello.id, endpoint: self.core.clone(), connections: Box::new(connections) }
     }
 
     pub fn offer(&self) -> Option<(MessageType, crate::Qos)> {

@@ -8,7 +8,7 @@ use super::outlet::{Outlet, Phase, check_rope};
 use super::{Core, Locked, State};
 use crate::cuda::{Gpu, Method};
 use crate::error::{Error, Result};
-use crate::message::printable;
+use crate::message::{message_type::shown, printable};
 use crate::os::fork::PrivateFd;
 use crate::os::socket::Socket;
 use crate::transport::local::directory::read_card;
@@ -153,8 +153,8 @@ impl Core {
             return Err(self.incompatible(format!(
                 "{} publishes {}, but {subscriber} subscribes to {}; use one type, or another topic",
                 crate::os::process_label(),
-                self.message_type.name(),
-                printable(wanted)
+                shown(self.message_type.name()),
+                shown(wanted)
             )));
         }
         if hello.type_hash.zip(self.message_type.hash()).is_some_and(|(theirs, ours)| theirs != ours) {

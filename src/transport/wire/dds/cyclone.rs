@@ -5,15 +5,17 @@
 use std::ffi::{CStr, CString, c_void};
 use std::hash::BuildHasher;
 use std::ptr::{null, null_mut};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use cyclors::qos::{DurabilityKind, Qos, ReliabilityKind};
+use cyclors::qos::Qos;
 use cyclors::*;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Class, OWNER};
 use crate::error::{Error, Result};
-use crate::transport::wire::{Body, Pieces};
+use crate::os::lock;
+use crate::transport::wire::{Body, ENDPOINT_BITS, Pieces};
 
 const TIMEOUT: i32 = -10;
 const PRECONDITION_NOT_MET: i32 = -4;
@@ -71,30 +73,41 @@ pub(super) struct Remote {
     pub owner: u64,
 }
 
+/// The class and the user data. cyclors' own conversion would free Cyclone's memory with Rust's allocator.
+///
+/// # Safety
+///
+/// `qos` has to be one that Cyclone has filled in.
+unsafe fn read_qos(qos: *const dds_qos_t) -> (Class, String) {
+    let (mut reliability, mut durability) =
+        (dds_reliability_kind_DDS_RELIABILITY_BEST_EFFORT, dds_durability_kind_DDS_DURABILITY_VOLATILE);
+    let (mut data, mut len, mut said) = (null_mut(), 0, String::new());
+    // SAFETY: each call leaves what the QoS lacks as it is. The user data is a copy of that length, which is ours to free.
+    unsafe {
+        dds_qget_reliability(qos, &mut reliability, null_mut());
+        dds_qget_durability(qos, &mut durability);
+        if dds_qget_userdata(qos, &mut data, &mut len) && !data.is_null() {
+            said = String::from_utf8_lossy(std::slice::from_raw_parts(data.cast(), len)).into_owned();
+            dds_free(data);
+        }
+    }
+    let reliable = reliability == dds_reliability_kind_DDS_RELIABILITY_RELIABLE;
+    (Class { reliable, durable: durability != dds_durability_kind_DDS_DURABILITY_VOLATILE }, said)
+}
+
 impl Remote {
     /// # Safety
     ///
     /// `endpoint` has to be one that Cyclone has filled in.
     unsafe fn read(endpoint: &dds_builtintopic_endpoint_t) -> Self {
         // SAFETY: so its pointers are valid.
-        let (topic, type_name, qos) = unsafe {
-            (
-                CStr::from_ptr(endpoint.topic_name),
-                CStr::from_ptr(endpoint.type_name),
-                Qos::from_qos_native(endpoint.qos),
-            )
+        let (topic, type_name, (class, said)) = unsafe {
+            (CStr::from_ptr(endpoint.topic_name), CStr::from_ptr(endpoint.type_name), read_qos(endpoint.qos))
         };
         let [process @ .., a, b, c, _] = endpoint.key.v;
-        let id = foldhash::quality::FixedState::default().hash_one(process) << 24
+        let id = foldhash::quality::FixedState::default().hash_one(process) << ENDPOINT_BITS
             | u64::from(u32::from_be_bytes([0, a, b, c]));
-        let said = String::from_utf8_lossy(qos.user_data.as_deref().unwrap_or_default());
         let owner = said.split(';').find_map(|pair| u64::from_str_radix(pair.strip_prefix(OWNER)?, 16).ok());
-        let class = Class {
-            reliable: qos
-                .reliability
-                .is_some_and(|reliability| reliability.kind == ReliabilityKind::RELIABLE),
-            durable: qos.durability.is_some_and(|durability| durability.kind != DurabilityKind::VOLATILE),
-        };
         let [topic, type_name] = [topic, type_name].map(|text| text.to_string_lossy().into_owned());
         Self { topic, type_name, class, id, owner: owner.unwrap_or(id) }
     }
@@ -189,18 +202,44 @@ impl Discovery {
     }
 }
 
-/// The fields are dropped in this order.
+/// How many readers a writer has, and has ever had.
+type Matched = (usize, u64);
+
+/// The fields are dropped in this order. What it knows of its readers is kept here, since asking Cyclone waits for a send.
 pub(super) struct RawWriter {
     writer: Entity,
     _topic: Entity,
+    matched: Box<Mutex<Matched>>,
+    /// As of those counts.
+    readers: Mutex<(Matched, Vec<Remote>)>,
 }
 
 impl RawWriter {
     pub fn new(participant: &Entity, name: &str, type_name: &str, qos: &Qos) -> Result<Self> {
-        let topic = participant.topic(name, type_name)?;
-        // SAFETY: see `Entity`.
-        let writer = with_qos(qos, |qos| unsafe { dds_create_writer(participant.0, topic.0, qos, null()) });
-        Ok(Self { writer: Entity(check(writer, "publish")?), _topic: topic })
+        unsafe extern "C" fn changed(
+            _: dds_entity_t,
+            status: dds_publication_matched_status_t,
+            matched: *mut c_void,
+        ) {
+            // SAFETY: the argument is the boxed counts, which outlive the writer.
+            *lock(unsafe { &*matched.cast::<Mutex<Matched>>() }) =
+                (status.current_count as usize, status.total_count.into());
+        }
+        let (topic, matched) = (participant.topic(name, type_name)?, Box::<Mutex<Matched>>::default());
+        // SAFETY: the writer copies the listener, which is made and freed here.
+        let writer = with_qos(qos, |qos| unsafe {
+            let listener = dds_create_listener((&raw const *matched).cast_mut().cast());
+            dds_lset_publication_matched(listener, Some(changed));
+            let writer = dds_create_writer(participant.0, topic.0, qos, listener);
+            dds_delete_listener(listener);
+            writer
+        });
+        Ok(Self {
+            writer: Entity(check(writer, "publish")?),
+            _topic: topic,
+            matched,
+            readers: Mutex::default(),
+        })
     }
 
     /// Sends the parts as one message. False means that a reader is behind.
@@ -234,27 +273,24 @@ impl RawWriter {
         if code == TIMEOUT { Ok(false) } else { check(code, "send").map(|_| true) }
     }
 
-    /// How many readers it has, and has ever had.
-    pub fn matched(&self) -> (usize, u64) {
-        // SAFETY: the status is plain numbers.
-        unsafe {
-            let mut status = std::mem::zeroed::<dds_publication_matched_status_t>();
-            dds_get_publication_matched_status(self.writer.0, &mut status);
-            (status.current_count as usize, status.total_count.into())
-        }
+    pub fn matched(&self) -> Matched {
+        *lock(&self.matched)
     }
 
     pub fn readers(&self) -> Vec<Remote> {
-        let mut handles = vec![0; self.matched().0 + 16];
-        // SAFETY: it writes no more handles than it is told, and each look-up is passed on as it is returned.
-        unsafe {
-            let count = dds_get_matched_subscriptions(self.writer.0, handles.as_mut_ptr(), handles.len());
-            handles.truncate(count.max(0) as usize);
-            handles
-                .iter()
-                .filter_map(|&handle| Remote::take(dds_get_matched_subscription_data(self.writer.0, handle)))
-                .collect()
+        let (mut known, matched) = (lock(&self.readers), self.matched());
+        if known.0 != matched || known.1.len() != matched.0 {
+            let mut handles = vec![0; matched.0 + 16];
+            // SAFETY: it writes no more handles than it is told, and each look-up is passed on as it is returned.
+            unsafe {
+                let count = dds_get_matched_subscriptions(self.writer.0, handles.as_mut_ptr(), handles.len());
+                handles.truncate(count.max(0) as usize);
+                let look_up =
+                    |&handle| Remote::take(dds_get_matched_subscription_data(self.writer.0, handle));
+                *known = (matched, handles.iter().filter_map(look_up).collect());
+            }
         }
+        known.1.clone()
     }
 
     pub fn wait_for_acks(&self, timeout: Duration) -> bool {

@@ -7,11 +7,11 @@ use super::cyclone::{Entity, RawReader, Remote, Taken};
 use super::participant::{Participant, Watcher};
 use super::{Class, ros_name, topic_name, type_name};
 use crate::error::{Error, Result, invalid};
-use crate::message::message_type::is_ros_name;
+use crate::message::MessageType;
+use crate::message::message_type::{is_ros_name, shown};
 use crate::message::ros::Form;
-use crate::message::{MessageType, printable};
 use crate::os::{lock, random_id};
-use crate::transport::wire::{Body, Letter, Reader, Report, Sink};
+use crate::transport::wire::{Body, Letter, Reader, Report, Sink, type_named};
 use crate::transport::{Address, Options, Qos};
 
 /// Past that many writers, those that have been heard are looked up anew.
@@ -86,8 +86,9 @@ impl Readers {
     fn form_for(&self, found: &MessageType) -> Option<Form> {
         let form = Form::reading(found, self.wanted.as_ref()).filter(|_| is_ros_name(found.name()))?;
         match self.only {
-            Some(Form::Itself) if self.wanted.is_none() && form != Form::Container => Some(Form::Itself),
-            Some(Form::Itself) if self.wanted.is_none() => Some(form),
+            Some(Form::Itself) if self.wanted.is_none() => {
+                Some(if form == Form::Container { form } else { Form::Itself })
+            }
             only => Some(form).filter(|&form| only.is_none_or(|only| only == form)),
         }
     }
@@ -148,15 +149,11 @@ impl Watcher for Readers {
         (made.writers, made.offer) = (0, None);
         for writer in writers {
             let name = ros_name(&writer.type_name);
-            let found = self
-                .wanted
-                .clone()
-                .filter(|wanted| wanted.name() == name)
-                .unwrap_or_else(|| name.as_str().into());
+            let found = type_named(&name, self.wanted.as_ref());
             let Some(form) = self.form_for(&found) else {
                 let wanted = self.wanted.as_ref().map_or("ROS 2's types", MessageType::name);
                 let reason =
-                    format!("a writer publishes {}, but this subscribes to {wanted}", printable(&name));
+                    format!("a writer publishes {}, but this subscribes to {}", shown(&name), shown(wanted));
                 (self.report)(Error::Incompatible { topic: self.address.topic.clone(), reason });
                 continue;
             };

@@ -11,9 +11,9 @@ use super::{Class, ros_name, topic_name, type_name};
 use crate::error::{Error, Result, invalid};
 use crate::message::msgs::builtin_interfaces::Time;
 use crate::message::ros::Form;
-use crate::message::{MessageType, View, printable};
+use crate::message::{MessageType, View, message_type::shown};
 use crate::os::lock;
-use crate::transport::wire::{Letter, Report, Writer};
+use crate::transport::wire::{ENDPOINT_BITS, Letter, Report, Writer};
 use crate::transport::{Address, Options, Qos};
 
 /// What a `sensor` writer keeps for resending, as ROS 2's own sensor profile does.
@@ -27,6 +27,8 @@ struct Writers {
     /// How many of the forms the letter that is being sent has gone out as.
     progress: AtomicUsize,
     has_told: AtomicBool,
+    /// If it is latched: for the writers that are made later. It is held while a letter is sent.
+    last: Mutex<Option<Letter>>,
     address: Address,
     options: Options,
     message_type: MessageType,
@@ -55,6 +57,7 @@ pub(crate) fn writer(
         making: Mutex::new(()),
         progress: AtomicUsize::new(0),
         has_told: AtomicBool::new(false),
+        last: Mutex::default(),
         address: address.clone(),
         options: options.clone(),
         message_type: message_type.clone(),
@@ -84,13 +87,26 @@ impl Writers {
         Ok(())
     }
 
+    fn make_late(&self, index: usize) -> Result<()> {
+        let (last, (form, place)) = (lock(&self.last), &self.forms[index]);
+        let owed = last.as_ref().filter(|last| place.get().is_none() && form.fits(&last.message));
+        self.make(index)?;
+        owed.zip(place.get()).map_or(Ok(()), |(last, writer)| write(writer, *form, last).map(drop))
+    }
+
     fn made(&self) -> impl Iterator<Item = &RawWriter> {
         self.forms.iter().filter_map(|(_, writer)| writer.get())
     }
 
     fn refuse(&self, reason: String) {
-        (self.report)(Error::Incompatible { topic: self.address.topic.clone(), reason: printable(&reason) });
+        (self.report)(Error::Incompatible { topic: self.address.topic.clone(), reason });
     }
+}
+
+fn write(writer: &RawWriter, form: Form, letter: &Letter) -> Result<bool> {
+    let payload = letter.payload();
+    let view = View::checked(letter.header, letter.message, &payload);
+    writer.write(form.write(letter.message_type.name(), &view)?.in_a_row())
 }
 
 impl Watcher for Writers {
@@ -98,9 +114,12 @@ impl Watcher for Writers {
         for reader in readers {
             let (wanted, ours) = (ros_name(&reader.type_name), &self.message_type);
             match self.forms.iter().position(|(form, _)| form.ros_type(ours).name() == wanted) {
-                Some(index) => self.make(index).unwrap_or_else(&*self.report),
-                None => self
-                    .refuse(format!("this publishes {}, but a reader subscribes to {wanted}", ours.name())),
+                Some(index) => self.make_late(index).unwrap_or_else(&*self.report),
+                None => self.refuse(format!(
+                    "this publishes {}, but a reader subscribes to {}",
+                    shown(ours.name()),
+                    shown(&wanted)
+                )),
             }
         }
     }
@@ -118,11 +137,12 @@ impl Writer for DdsWriter {
     }
 
     fn reader_processes(&self) -> Vec<u64> {
-        self.0.made().flat_map(RawWriter::readers).map(|reader| reader.id >> 24).collect()
+        self.0.made().flat_map(RawWriter::readers).map(|reader| reader.id >> ENDPOINT_BITS).collect()
     }
 
     fn send(&self, letter: &Letter) -> Result<bool> {
-        let (writers, payload) = (&self.0, letter.payload());
+        let writers = &self.0;
+        let last = (writers.options.qos == Qos::Latched).then(|| lock(&writers.last));
         if writers.forms[0].0 != Form::Itself && Time::from_nanos(letter.header.time_meas).is_none() {
             return Err(invalid!("ROS 2 has no time {} ns, which is past 2038", letter.header.time_meas));
         }
@@ -131,7 +151,6 @@ impl Writer for DdsWriter {
             let index = writers.forms.iter().position(|(form, _)| fits(*form));
             writers.make(index.ok_or_else(|| invalid!("this frame cannot go as {}", writers.forms[0].0))?)?;
         }
-        let view = View::checked(letter.header, letter.message, &payload);
         for (index, (form, writer)) in
             writers.forms.iter().enumerate().skip(writers.progress.swap(0, Relaxed))
         {
@@ -142,10 +161,13 @@ impl Writer for DdsWriter {
                 {
                     writers.refuse(format!("a reader subscribes to {form}, which these frames are not"));
                 }
-            } else if !writer.write(form.write(letter.message_type.name(), &view)?.in_a_row())? {
+            } else if !write(writer, *form, letter)? {
                 writers.progress.store(index, Relaxed);
                 return Ok(false);
             }
+        }
+        if let Some(mut last) = last {
+            *last = Some(letter.clone());
         }
         Ok(true)
     }
