@@ -152,6 +152,34 @@ fn whole_clouds_convert_as_single_points_do() {
 }
 
 #[test]
+fn a_large_cloud_keeps_every_voxel_while_its_table_grows() {
+    // Each cell comes twice, with all the others in between.
+    const CELLS: u32 = 300_000;
+    let point = |index: u32| {
+        [(index % CELLS % 1000) as f32, (index % CELLS / 1000) as f32, (index / CELLS) as f32 / 2.0]
+    };
+    let mut cloud =
+        Owned::new(PointCloud::new(PointSchema::xyz(DType::F32, &[]).unwrap(), 2 * CELLS)).unwrap();
+    cloud.edit().points_mut().unwrap().iter_mut().zip(0..).for_each(|(to, index)| *to = point(index));
+    cloud.edit().downsample(1.0).unwrap();
+    let centroids = (0..CELLS).map(point).map(|[x, y, _]| [x, y, 0.25]);
+    assert!(cloud.read().points::<[f32; 3]>().unwrap().iter().copied().eq(centroids));
+}
+
+#[test]
+fn what_is_written_as_a_slice_is_read_one_by_one() {
+    let mut cloud = Owned::new(PointCloud::new(lidar(DType::F32), 3).in_columns()).unwrap();
+    cloud.edit().column_mut::<f32>("y").unwrap()[2] = 4.0;
+    assert_eq!(cloud.read().xyz(2).unwrap(), [0.0, 4.0, 0.0]);
+    let mut sound = Owned::new(AudioFrame::new(AudioFormat::S16, 8000, 2, 4)).unwrap();
+    sound.edit().pcm_mut::<i16>().unwrap()[3] = 16_384;
+    assert_eq!((sound.read().get(1, 1).unwrap(), sound.duration().as_micros()), (0.5, 500));
+    let mut list = Owned::new(ObjectArray::new(2)).unwrap();
+    list.edit().objects_mut().unwrap()[1].track_id = 7;
+    assert!(list.read().iter().map(|object| object.track_id).eq([0, 7]));
+}
+
+#[test]
 fn downsampling_leaves_each_voxels_centroid() {
     for target in variants(lidar(DType::F32), 5000) {
         let mut cloud = Owned::new(target).unwrap();

@@ -132,6 +132,29 @@ fn any_view_of_an_array_survives_and_packs() {
 }
 
 #[test]
+fn a_pictures_channels_are_reordered_as_ndarray_does() {
+    fn check<E: Element + PartialEq + From<u8>>() {
+        let elements: Vec<E> = (0..5 * 67 * 3).map(|index| E::from((index % 251) as u8)).collect();
+        let payload: &[u8] = bytemuck::cast_slice(&elements);
+        let layouts: [(&[usize], &[isize], usize); 5] = [
+            (&[3, 5, 67], &[1, 201, 3], 0),
+            (&[5, 67, 3], &[201, 3, -1], 2),
+            (&[5, 67, 3], &[67, 1, 335], 0),
+            (&[5, 67, 3], &[-67, 1, -335], 938),
+            (&[5, 40, 3], &[201, 3, -1], 83),
+        ];
+        for (shape, strides, offset) in layouts {
+            let tensor = Tensor::strided(shape, strides, offset, E::DTYPE).unwrap();
+            let mut dense = vec![E::from(0); tensor.element_count()];
+            tensor.pack(payload, bytemuck::cast_slice_mut(&mut dense)).unwrap();
+            assert!(dense.iter().eq(tensor.view::<E>(payload).unwrap()), "{tensor:?}");
+        }
+    }
+    check::<u8>();
+    check::<f32>();
+}
+
+#[test]
 fn urls_are_checked_and_errors_list_what_is_valid() {
     for text in ["camera/front", "/camera/front", "shm://camera/front", "shm:///camera/front?"] {
         let url: Url = text.parse().unwrap();

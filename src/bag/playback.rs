@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use mcap::records::{MessageHeader, Record};
 
-use super::spans::{Contents, Span, records};
+use super::spans::{Block, Contents, Span, records};
 use super::{NOTE, QOS_KEY, TYPE_KEY, failure};
 use crate::error::{Result, invalid};
 use crate::message::message_type::is_ros_name;
@@ -26,7 +27,6 @@ pub struct Topic {
 }
 
 /// One message, not yet checked. [`Playback::read`] does that.
-#[derive(Debug)]
 pub struct Recorded {
     /// Its place in [`Playback::topics`].
     pub topic: usize,
@@ -34,8 +34,16 @@ pub struct Recorded {
     pub time: u64,
     channel: (usize, u16),
     header: MessageHeader,
-    note: Option<Vec<u8>>,
-    data: Vec<u8>,
+    /// Its chunk, and where in that its note and its data lie.
+    block: Block,
+    note: Option<Range<usize>>,
+    data: Range<usize>,
+}
+
+impl std::fmt::Debug for Recorded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Recorded(topic {}, at {}, {} bytes)", self.topic, self.time, self.data.len())
+    }
 }
 
 struct Channel {
@@ -183,8 +191,9 @@ impl Playback {
 
     /// Checks a message, and passes it to `then` as its topic's type, with the frame id and the capture time that it had.
     pub fn read<R>(&self, recorded: &Recorded, then: impl FnOnce(View<'_, AnyMessage>) -> R) -> Result<R> {
-        let Recorded { header, note, data, .. } = recorded;
-        if let Some(note) = note {
+        let Recorded { header, block, note, data, .. } = recorded;
+        let data = &block[data.clone()];
+        if let Some(note) = note.clone().map(|note| &block[note]) {
             let (head, range, _) = read_note(note, data.len())?;
             return Ok(then(View::checked(head.header, head.message, &data[range])));
         }
@@ -206,12 +215,16 @@ impl Playback {
 
     fn load(&mut self, number: usize, span: &Span) -> mcap::McapResult<()> {
         let (mut found, mut note) = (Vec::new(), None);
-        records(&File::open(&self.paths[number])?, &span.bytes, |record| {
+        records(&File::open(&self.paths[number])?, &span.bytes, |record, block| {
+            let place = |part: &[u8]| {
+                let start = part.as_ptr().addr() - block.as_ptr().addr();
+                start..start + part.len()
+            };
             match record {
                 Record::Unknown { opcode: NOTE, data }
                     if data.starts_with(&crate::message::byte_form::MAGIC) =>
                 {
-                    note = Some(data.into_owned())
+                    note = Some(place(&data))
                 }
                 Record::Message { header, data } => {
                     let channel = (number, header.channel_id);
@@ -226,7 +239,8 @@ impl Playback {
                         channel,
                         header,
                         note: note.take(),
-                        data: data.into_owned(),
+                        data: place(&data),
+                        block: block.clone(),
                     });
                 }
                 _ => {}

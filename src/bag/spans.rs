@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use mcap::read::{ChannelAccumulator, ChunkReader};
+use mcap::read::ChannelAccumulator;
 use mcap::records::{Record, op};
-use mcap::sans_io::{SummaryReadEvent, SummaryReader, SummaryReaderOptions};
+use mcap::sans_io::{
+    LinearReadEvent, LinearReader, LinearReaderOptions, SummaryReadEvent, SummaryReader, SummaryReaderOptions,
+};
 use mcap::{Channel, McapError, McapResult};
 
 /// Records outside chunks are taken about this much at a time.
@@ -33,29 +35,72 @@ pub(super) struct Contents {
     pub cut_off: bool,
 }
 
-/// The records in those bytes, with each chunk's in its place.
+/// Whole records in a row.
+pub(super) type Block = Arc<Vec<u8>>;
+
+/// The records in those bytes, with each chunk's in its place. Each comes with the block that it borrows from.
 pub(super) fn records(
-    file: &File,
+    mut file: &File,
     span: &Range<u64>,
-    mut each: impl FnMut(Record<'_>) -> McapResult<()>,
+    mut each: impl FnMut(Record<'_>, &Block) -> McapResult<()>,
 ) -> McapResult<()> {
-    let mut bytes = vec![0; (span.end - span.start) as usize];
-    file.read_exact_at(&mut bytes, span.start)?;
-    let mut rest = &bytes[..];
-    while let Some(([opcode, len @ ..], after)) = rest.split_first_chunk::<PREFIX>() {
-        let body;
-        (body, rest) = after.split_at_checked(usize::from_le_bytes(*len)).ok_or(McapError::UnexpectedEof)?;
-        match mcap::parse_record(*opcode, body)? {
-            Record::Chunk { header, .. } if header.uncompressed_size > MAX_CHUNK => {
-                return Err(McapError::ChunkTooLarge(header.uncompressed_size));
-            }
-            Record::Chunk { header, data } => {
-                ChunkReader::new(header, &data)?.try_for_each(|record| each(record?))?
-            }
-            record => each(record)?,
+    let (len, mut bytes) = (span.end - span.start, Vec::new());
+    bytes.try_reserve_exact(len as usize).map_err(|_| McapError::ChunkTooLarge(len))?;
+    file.seek(SeekFrom::Start(span.start))?;
+    if (file.take(len).read_to_end(&mut bytes)? as u64) < len {
+        return Err(McapError::UnexpectedEof);
+    }
+    let block = Arc::new(bytes);
+    split(&block, |record, whole| match record {
+        Record::Chunk { header, .. } if header.uncompressed_size > MAX_CHUNK => {
+            Err(McapError::ChunkTooLarge(header.uncompressed_size))
         }
+        Record::Chunk { header, data } if header.compression.is_empty() => {
+            match (header.uncompressed_crc, crc32fast::hash(&data)) {
+                (saved @ 1.., calculated) if saved != calculated => {
+                    Err(McapError::BadChunkCrc { saved, calculated })
+                }
+                _ => split(&data, |record, _| each(record, &block)),
+            }
+        }
+        Record::Chunk { header, .. } => {
+            let unpacked = Arc::new(decompress(whole, header.uncompressed_size as usize)?);
+            split(&unpacked, |record, _| each(record, &unpacked))
+        }
+        record => each(record, &block),
+    })
+}
+
+/// Each record also comes as its bytes.
+fn split(mut rest: &[u8], mut each: impl FnMut(Record<'_>, &[u8]) -> McapResult<()>) -> McapResult<()> {
+    while let Some(([opcode, len @ ..], after)) = rest.split_first_chunk::<PREFIX>() {
+        let (body, after) =
+            after.split_at_checked(usize::from_le_bytes(*len)).ok_or(McapError::UnexpectedEof)?;
+        each(mcap::parse_record(*opcode, body)?, &rest[..PREFIX + body.len()])?;
+        rest = after;
     }
     Ok(())
+}
+
+/// The records within a chunk record. The limit keeps a damaged length from being allocated.
+fn decompress(mut chunk: &[u8], len: usize) -> McapResult<Vec<u8>> {
+    let options = LinearReaderOptions::default().with_skip_start_magic(true).with_skip_end_magic(true);
+    let options = options.with_validate_chunk_crcs(true).with_record_length_limit(len.max(chunk.len()));
+    let (mut reader, mut records) = (LinearReader::new_with_options(options), Vec::new());
+    while let Some(event) = reader.next_event() {
+        match event? {
+            LinearReadEvent::ReadRequest(wanted) => {
+                let read = chunk.read(reader.insert(wanted.min(chunk.len())))?;
+                reader.notify_read(read);
+            }
+            LinearReadEvent::Record { opcode, data } => {
+                [&[opcode], &data.len().to_le_bytes()[..], data]
+                    .into_iter()
+                    .for_each(|part| records.extend(part));
+            }
+        }
+    }
+    Ok(records)
 }
 
 impl Contents {
@@ -113,7 +158,7 @@ impl Contents {
                 break;
             }
             let (mut time, mut count) = (u64::MAX, 0);
-            let note = |record: Record<'_>| match record {
+            let note = |record: Record<'_>, _: &Block| match record {
                 Record::Schema { header, data } => known.add_schema(header, data.into_owned().into()),
                 Record::Channel(channel) => {
                     let id = channel.id;

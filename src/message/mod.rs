@@ -28,6 +28,7 @@ pub(crate) mod ros;
 mod stored;
 mod structs;
 mod tensor;
+mod tensor_pack;
 mod tensor_view;
 mod text;
 

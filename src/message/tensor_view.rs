@@ -1,4 +1,4 @@
-//! Typed views of a tensor's payload, and packing it densely.
+//! Typed views of a tensor's payload.
 
 use ndarray::{ArrayBase, ArrayViewD, ArrayViewMutD, Axis, IxDyn, RawData, ShapeBuilder, StrideShape};
 
@@ -32,28 +32,6 @@ impl Tensor {
         cast(bytemuck::try_cast_slice_mut(&mut payload[range]))
     }
 
-    /// Copies the elements from `payload` into `dense`, in row-major order. Neither needs alignment.
-    pub fn pack(&self, payload: &[u8], dense: &mut [u8]) -> Result<()> {
-        self.require_len(payload.len())?;
-        let size = self.dtype().size();
-        let needed = self.element_count() * size;
-        if dense.len() != needed {
-            return Err(invalid!("the packed tensor takes {needed} bytes, not {}", dense.len()));
-        }
-        if needed == 0 {
-            return Ok(());
-        }
-        // The dense inner dimensions are copied as one run.
-        let (mut outer, mut run) = (self.shape().len(), 1);
-        while outer > 0 && (self.shape()[outer - 1] == 1 || self.strides()[outer - 1] == run as isize) {
-            outer -= 1;
-            run *= self.shape()[outer];
-        }
-        let packer = Packer { payload, size, run: run * size };
-        packer.pack(&self.shape()[..outer], &self.strides()[..outer], self.offset() as isize, dense);
-        Ok(())
-    }
-
     fn require_dense(&self) -> Result<()> {
         if self.is_dense() {
             return Ok(());
@@ -65,7 +43,7 @@ impl Tensor {
         ))
     }
 
-    fn require_len(&self, len: usize) -> Result<usize> {
+    pub(super) fn require_len(&self, len: usize) -> Result<usize> {
         match self.payload_len()? {
             needed if needed <= len => Ok(needed),
             needed => Err(invalid!("the tensor reaches {needed} bytes, but the payload has {len}")),
@@ -110,40 +88,4 @@ impl Tensor {
 
 fn cast<T>(result: Result<T, bytemuck::PodCastError>) -> Result<T> {
     result.map_err(|cause| invalid!("the payload cannot be viewed as its element type: {cause}"))
-}
-
-struct Packer<'a> {
-    payload: &'a [u8],
-    size: usize,
-    /// Bytes that follow each other on both sides.
-    run: usize,
-}
-
-impl Packer<'_> {
-    fn pack(&self, shape: &[usize], strides: &[isize], first: isize, dense: &mut [u8]) {
-        match (shape, self.run) {
-            ([], _) => self.runs(self.run, first, 0, dense),
-            // A constant length turns each short copy into one move.
-            ([_], 1) => self.runs(1, first, strides[0], dense),
-            ([_], 2) => self.runs(2, first, strides[0], dense),
-            ([_], 3) => self.runs(3, first, strides[0], dense),
-            ([_], 4) => self.runs(4, first, strides[0], dense),
-            ([_], 8) => self.runs(8, first, strides[0], dense),
-            ([_], run) => self.runs(run, first, strides[0], dense),
-            ([count, inner @ ..], _) => {
-                for (index, part) in dense.chunks_exact_mut(dense.len() / count).enumerate() {
-                    self.pack(inner, &strides[1..], first + index as isize * strides[0], part);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn runs(&self, run: usize, first: isize, stride: isize, dense: &mut [u8]) {
-        let (mut start, step) = (first as usize * self.size, stride * self.size as isize);
-        for part in dense.chunks_exact_mut(run) {
-            part.copy_from_slice(&self.payload[start..start + run]);
-            start = start.wrapping_add_signed(step);
-        }
-    }
 }

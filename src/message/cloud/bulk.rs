@@ -2,7 +2,6 @@
 //!
 //! Points are taken a block at a time and a field at a time, so that each inner loop has one type and one stride.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
@@ -11,15 +10,15 @@ use super::{PointCloud, PointField};
 use crate::error::{Result, invalid};
 use crate::message::{DType, Editor, View};
 
-const BLOCK: usize = 512;
+pub(super) const BLOCK: usize = 512;
 /// Adding it rounds a float to an integer, which is then in the low bits.
-const ROUNDER: f64 = (3_u64 << 51) as f64;
+pub(super) const ROUNDER: f64 = (3_u64 << 51) as f64;
 
 type Block = [[f64; BLOCK]; 3];
 
 impl PointCloud {
     /// Ranges of at most a block, within which each field has one stride.
-    fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+    pub(super) fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let (count, run) =
             (self.count(), if self.row_padding() > 0 { self.width() as usize } else { self.count() });
         let runs = (0..count).step_by(run.max(1));
@@ -41,7 +40,7 @@ impl View<'_, PointCloud> {
     }
 
     #[inline(always)]
-    fn load(&self, points: &Range<usize>, block: &mut Block) -> Result<()> {
+    pub(super) fn load(&self, points: &Range<usize>, block: &mut Block) -> Result<()> {
         for (field, values) in self.schema.coordinates()?.into_iter().zip(block) {
             let ((start, stride), values) = (self.locate(field, points.start), &mut values[..points.len()]);
             let from = (&self.bytes()[start..], stride);
@@ -105,14 +104,6 @@ fn gather<const N: usize>(count: usize, picked: &[u16], from: (&[u8], usize), to
     let mut values = [[0; N]; BLOCK];
     read_all(&mut values[..count], from, |bytes| bytes);
     write_all(&values, picked, to);
-}
-
-/// What is known of one voxel.
-struct Voxel {
-    cell: [u32; 3],
-    first: u32,
-    count: u32,
-    sum: [f64; 3],
 }
 
 impl Editor<'_, PointCloud> {
@@ -244,13 +235,15 @@ impl Editor<'_, PointCloud> {
         if !(voxel.is_normal() && voxel > 0.0) {
             return Err(invalid!("a voxel's side has to be above 0, not {voxel}"));
         }
-        let (before, coordinates, voxels) = (**self, self.schema.coordinates()?, self.read().voxels(voxel)?);
+        let (before, coordinates, mut found) =
+            (**self, self.schema.coordinates()?, self.read().voxels(voxel)?);
+        let (voxels, firsts) = found.slices();
         let (after, step) = (before.unorganized(voxels.len() as u32).with_dense(true), before.schema.step());
         // Voxels are in the order of their first points, so no point is overwritten before it has been moved.
         let moves = || {
-            voxels
+            firsts
                 .iter()
-                .map(|voxel| voxel.first as usize)
+                .map(|&first| first as usize)
                 .enumerate()
                 .skip_while(|(to, from)| to == from && before.row_padding() == 0)
         };
@@ -282,75 +275,5 @@ impl Editor<'_, PointCloud> {
             }
         }
         Ok(())
-    }
-}
-
-impl View<'_, PointCloud> {
-    #[inline(always)]
-    fn voxels(&self, side: f64) -> Result<Vec<Voxel>> {
-        // An open table that cannot fill up. An entry is a voxel's number plus one, or 0. A standard map would not let us
-        // fetch a block's entries ahead, and their cache misses are most of the work.
-        let (mut table, hasher) =
-            (vec![0_u32; (4 * self.count()).next_power_of_two()], foldhash::fast::RandomState::default());
-        let (mask, mut voxels) = (table.len() - 1, Vec::<Voxel>::with_capacity(self.count()));
-        let (mut block, mut cells, mut places) = ([[0.0; BLOCK]; 3], [[0_u32; BLOCK]; 3], [0_usize; BLOCK]);
-        for points in self.blocks() {
-            self.load(&points, &mut block)?;
-            let mut in_range = [true; BLOCK];
-            for (cells, values) in cells.iter_mut().zip(&block) {
-                for ((cell, in_range), value) in cells.iter_mut().zip(&mut in_range).zip(values) {
-                    let floor = (value / side).floor();
-                    (*cell, *in_range) =
-                        ((floor + ROUNDER).to_bits() as u32, *in_range & (floor.abs() < f64::from(i32::MAX)));
-                }
-            }
-            let cell_of = |index: usize| [cells[0][index], cells[1][index], cells[2][index]];
-            for (index, place) in places[..points.len()].iter_mut().enumerate() {
-                let [x, y, z] = cell_of(index);
-                *place = hasher.hash_one((x, y, z)) as usize & mask;
-            }
-            let fetch = |&place: &usize| {
-                voxels.get((table[place] as usize).wrapping_sub(1)).map_or(0, |voxel| voxel.count)
-            };
-            std::hint::black_box(places[..points.len()].iter().fold(0, |all, &place| all ^ table[place]));
-            std::hint::black_box(places[..points.len()].iter().fold(0, |all, place| all ^ fetch(place)));
-
-            for (index, &(mut place)) in places[..points.len()].iter().enumerate() {
-                let (cell, point) = (cell_of(index), [block[0][index], block[1][index], block[2][index]]);
-                if !in_range[index] && point.iter().all(|value| value.is_finite()) {
-                    return Err(invalid!(
-                        "the point {point:?} is more than 2^31 voxels of {side} from the origin"
-                    ));
-                }
-                if !in_range[index] {
-                    continue;
-                }
-                loop {
-                    match voxels.get_mut((table[place] as usize).wrapping_sub(1)) {
-                        Some(voxel)
-                            if (0..3).fold(0, |all, axis| all | voxel.cell[axis] ^ cell[axis]) != 0 =>
-                        {
-                            place = (place + 1) & mask;
-                            continue;
-                        }
-                        Some(voxel) => {
-                            voxel.count += 1;
-                            voxel.sum = [0, 1, 2].map(|axis| voxel.sum[axis] + point[axis]);
-                        }
-                        None => {
-                            voxels.push(Voxel {
-                                cell,
-                                first: (points.start + index) as u32,
-                                count: 1,
-                                sum: point,
-                            });
-                            table[place] = voxels.len() as u32;
-                        }
-                    }
-                    break;
-                }
-            }
-        }
-        Ok(voxels)
     }
 }

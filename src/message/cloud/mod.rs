@@ -3,6 +3,7 @@
 mod bulk;
 mod points;
 mod schema;
+mod voxels;
 
 use bytemuck::{Pod, Zeroable};
 

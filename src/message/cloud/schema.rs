@@ -145,11 +145,13 @@ impl PointSchema {
     }
 
     /// A number above 0 that stands for it within this process, for a language binding.
+    #[doc(hidden)]
     pub fn id(self) -> u32 {
         self.0.id
     }
 
     /// The schema with that [`id`](Self::id).
+    #[doc(hidden)]
     pub fn from_id(id: u32) -> Result<Self> {
         let store = STORE.lock().unwrap_or_else(PoisonError::into_inner);
         store
