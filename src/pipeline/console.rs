@@ -51,6 +51,7 @@ fn prefixed(stage: &str, text: &str) -> String {
 }
 
 /// Prints a failure as one line that starts with `program`, and returns what `main` should.
+#[doc(hidden)]
 pub fn exit_code(program: &str, outcome: Result<()>) -> ExitCode {
     match outcome {
         // Ctrl-C also reaches a command's other processes, whose end may be what failed here.

@@ -40,6 +40,19 @@ named_enum! {
     }
 }
 
+impl Device {
+    /// A new stream, or `None` for the CPU. `no_gpu` hears why `auto` has come to that.
+    pub fn stream(self, no_gpu: impl FnOnce(String)) -> Result<Option<Stream>> {
+        match self {
+            Self::Cpu => Ok(None),
+            Self::Auto => Ok(Stream::new(0).map_err(|error| no_gpu(format!("using the CPU ({error})"))).ok()),
+            Self::Cuda => Stream::new(0)
+                .map(Some)
+                .map_err(|error| anyhow!("the device cuda cannot be used; try cpu ({error})")),
+        }
+    }
+}
+
 /// The keys that connect a stage.
 #[derive(Clone, Debug, Default)]
 pub struct Wiring {
@@ -84,6 +97,7 @@ pub struct Context {
 pub type Inputs<T> = Matcher<Vec<Subscriber<T>>>;
 
 /// Runs one stage on the calling thread, with no file and no launcher.
+#[doc(hidden)]
 pub fn run_alone<S: Stage>(settings: S::Settings, wiring: Wiring, console: Console) -> Result<()> {
     let say = move |said| match said {
         Said::Result(json, text) => console.print(&json, || printable(&text)),
@@ -125,15 +139,8 @@ impl Context {
         if let Some(stream) = self.stream.get() {
             return Ok(stream.as_ref());
         }
-        let stream = match self.wiring.device {
-            Device::Cpu => None,
-            Device::Auto => {
-                Stream::new(0).inspect_err(|error| self.log(format!("using the CPU ({error})"))).ok()
-            }
-            Device::Cuda => Some(Stream::new(0).map_err(|error| {
-                Self::blame("device", anyhow!("the device cuda cannot be used; try cpu ({error})"))
-            })?),
-        };
+        let stream =
+            self.wiring.device.stream(|why| self.log(why)).map_err(|error| Self::blame("device", error))?;
         Ok(self.stream.get_or_init(|| stream).as_ref())
     }
 

@@ -29,6 +29,7 @@ pub fn request() {
 }
 
 /// Forgets a request, for a program that has stopped its work and has yet to say how that went.
+#[doc(hidden)]
 pub fn reset() {
     REQUESTED.store(false, Ordering::SeqCst);
 }

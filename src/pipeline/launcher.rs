@@ -65,7 +65,11 @@ impl Launcher {
             let mut bytes = Vec::new();
             std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
             ensure!(bytes.len() as u64 <= MAX_FILE, "it is larger than 1 MiB");
-            String::from_utf8(bytes).ok().context("it is not UTF-8; save it with that encoding")
+            // UTF-16 without its mark can pass for UTF-8.
+            String::from_utf8(bytes)
+                .ok()
+                .filter(|text| !text.contains('\0'))
+                .context("it is not UTF-8; save it with that encoding")
         };
         let text = read().with_context(|| format!("cannot read {path:?}"))?;
         let (entries, _) = file::parse(path, &text, &self.kinds)?;

@@ -17,5 +17,7 @@ pub use anyhow::Result;
 pub use console::{Console, exit_code};
 pub use context::{Context, Device, Inputs, Stage, Wiring, run_alone};
 pub use launcher::Launcher;
+#[doc(hidden)]
 pub use picture::{Picture, Size};
+#[doc(hidden)]
 pub use stages::{InferSettings, InferStage, SourceSettings, SourceStage};

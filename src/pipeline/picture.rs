@@ -33,7 +33,9 @@ impl Picture {
     pub fn load(path: &Path) -> Result<Self> {
         let decode = || -> Result<DynamicImage> {
             let mut file = Vec::new();
+            ensure!(!path.is_dir(), "it is a folder; name the pictures in it");
             std::fs::File::open(path)?.take(MAX_BYTES).read_to_end(&mut file)?;
+            ensure!(!file.is_empty(), "it is empty");
             ensure!(!is_cut_off_jpeg(&file), "it is cut off");
             let mut decoder = ImageReader::new(Cursor::new(file)).with_guessed_format()?.into_decoder()?;
             ensure!(decoder.total_bytes() <= MAX_BYTES, "it has more than 2 GiB of pixels");

@@ -63,6 +63,16 @@ struct Supervisor<'a> {
 }
 
 pub(super) fn run(text: &str, entries: &[Entry], daemon: Option<&Daemon>, console: Console) -> Result<()> {
+    for (entry, input) in
+        entries.iter().flat_map(|entry| entry.wiring.inputs.iter().map(move |input| (entry, input)))
+    {
+        if !entries.iter().any(|other| other.feeds(input)) {
+            log_from(
+                &entry.name,
+                &format!("no stage has the output {}, so it waits for another program", input.topic()),
+            );
+        }
+    }
     let mut processes: Vec<Process<'_>> = Vec::new();
     for Entry { process: name, .. } in entries {
         if processes.iter().all(|known| known.name != name) {

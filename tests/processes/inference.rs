@@ -215,6 +215,16 @@ fn infer_classifies_frames() {
     assert_eq!(blue.header().frame_id, "camera");
     assert!((floats(&blue)[2] - (200.0 / 255.0 - 0.406) / 0.225).abs() < 1e-3);
     camera.join();
+
+    std::fs::write("labels.txt", "background\nred\ngreen\nblue\n").unwrap();
+    let _camera = Peer::from(&mut zerolane(&["pub", "cam", "--pattern", "8x8"]));
+    let shifted = zerolane(&["infer", "cam", "--model", model, "--labels", "labels.txt", "--count", "1"])
+        .output()
+        .unwrap();
+    assert!(
+        shifted.stdout.is_empty()
+            && String::from_utf8_lossy(&shifted.stderr).contains("3 classes, but the labels have 4")
+    );
 }
 
 fn infer_says_what_is_missing() {

@@ -147,6 +147,11 @@ impl Preprocess {
         {
             return Err(invalid!("mean {mean:?} and std {std:?} must be finite, and std not 0"));
         }
+        if mean.iter().any(|mean| mean.abs() > 1.0) {
+            return Err(invalid!(
+                "a mean is on a scale of 0 to 1, so divide mean {mean:?} and std {std:?} by 255"
+            ));
+        }
         match dtype {
             DType::F32 | DType::F16 => {}
             DType::U8 if (mean, std) == ([0.0; 3], [1.0; 3]) => {}

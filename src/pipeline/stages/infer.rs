@@ -50,7 +50,7 @@ pub struct InferSettings {
 pub struct InferStage {
     settings: InferSettings,
     model: Model,
-    labels: Vec<String>,
+    labels: Option<Vec<String>>,
     inputs: Inputs<AnyMessage>,
     outputs: Vec<Publisher<Tensor>>,
     /// For each of the model's inputs that frames have come for.
@@ -81,8 +81,11 @@ impl Stage for InferStage {
             std::fs::read_to_string(&path).with_context(|| format!("cannot read {path:?} as UTF-8"))
         };
         let labels = settings.labels.as_ref().map(|path| read(context.path(path))).transpose();
-        let labels = labels.map_err(|error| Context::blame("labels", error))?.unwrap_or_default();
-        let labels = labels.trim_start_matches('\u{feff}').lines().map(|label| label.trim().into()).collect();
+        let labels = labels.map_err(|error| Context::blame("labels", error))?;
+        let lines = |text: String| {
+            text.trim_start_matches('\u{feff}').trim_end().lines().map(|label| label.trim().into()).collect()
+        };
+        let labels = labels.map(lines);
 
         let (inputs, mut outputs) = (context.inputs()?, context.outputs()?);
         let (topics, list) = (context.wiring().inputs.len(), |ports: &[Port]| {
@@ -196,6 +199,13 @@ impl InferStage {
         scores: &[f32],
         top: usize,
     ) -> Result<()> {
+        if let Some(count) = self.labels.as_ref().map(Vec::len).filter(|&count| count != scores.len()) {
+            let wrong = anyhow!(
+                "the model has {} classes, but the labels have {count} lines; give one name a line, and nothing else",
+                scores.len()
+            );
+            return Err(Context::blame("labels", wrong));
+        }
         let mut classes: Vec<_> = (0..scores.len()).filter(|&class| !scores[class].is_nan()).collect();
         let better = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
         if top < classes.len() {
@@ -203,7 +213,8 @@ impl InferStage {
             classes.truncate(top);
         }
         classes.sort_unstable_by(better);
-        let (stats, label) = (self.inputs.stats()?, |class: usize| self.labels.get(class));
+        let (stats, label) =
+            (self.inputs.stats()?, |class: usize| self.labels.as_ref().map(|labels| &labels[class]));
         let copied_out = self.outputs.iter().map(|output| Ok(output.stats()?.copies)).sum::<Result<u64>>()?;
         let mut row = json!({
             "seq": header.seq, "index": index, "top": classes,
@@ -211,7 +222,7 @@ impl InferStage {
             "provider": self.model.provider(), "copies": stats.copies + copied_out, "lost": stats.lost,
             "latency_us": crate::os::clock::unix_ns().saturating_sub(header.time_meas) as f64 / 1e3,
         });
-        if !self.labels.is_empty() {
+        if self.labels.is_some() {
             row["labels"] = json!(classes.iter().map(|&class| label(class)).collect::<Vec<_>>());
         }
         let named = classes.iter().map(|&class| match label(class) {
