@@ -360,6 +360,9 @@ enum zl_status zl_publisher_wait_for_subscribers(const struct zl_publisher *publ
                                                  size_t count,
                                                  double seconds);
 
+// Waits until what has been published has left for the other back ends.
+enum zl_status zl_publisher_flush(const struct zl_publisher *publisher, double seconds);
+
 // Sets the frame id, of up to 64 bytes, of all messages whose loans set none.
 enum zl_status zl_publisher_set_frame_id(const struct zl_publisher *publisher, const char *frame_id);
 

@@ -137,6 +137,7 @@ public:
         detail::check(zl_publisher_wait_for_subscribers(get(), count, timeout.count()));
     }
 
+    void flush(Seconds timeout = forever) { detail::check(zl_publisher_flush(get(), timeout.count())); }
     void set_frame_id(const std::string &frame_id) { detail::check(zl_publisher_set_frame_id(get(), frame_id.c_str())); }
     zl_publisher_stats stats() const { return detail::get<zl_publisher_stats>(zl_publisher_get_stats, get()); }
     zl_publisher *get() const { return publisher_.get(); }

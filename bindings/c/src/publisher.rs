@@ -61,6 +61,12 @@ pub extern "C" fn zl_publisher_wait_for_subscribers(
     guard(|| given(publisher, "publisher")?.0.wait_for_subscribers(count, limit(seconds)?))
 }
 
+/// Waits until what has been published has left for the other back ends.
+#[unsafe(no_mangle)]
+pub extern "C" fn zl_publisher_flush(publisher: Option<&zl_publisher>, seconds: f64) -> zl_status {
+    guard(|| given(publisher, "publisher")?.0.flush(limit(seconds)?))
+}
+
 /// Sets the frame id, of up to 64 bytes, of all messages whose loans set none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn zl_publisher_set_frame_id(

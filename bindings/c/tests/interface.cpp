@@ -91,6 +91,7 @@ static void misuse_is_an_error() {
     fails(ZL_INVALID, "describes 4 bytes, not 3", [&] { publisher->publish_from(zl::raw(4), "abc", 3); });
     fails(ZL_INVALID, "data is NULL", [&] { publisher->publish_from(zl::raw(4), nullptr, 4); });
     fails(ZL_INVALID, "NaN", [&] { publisher->wait_for_subscribers(1, zl::Seconds(NAN)); });
+    fails(ZL_INVALID, "NaN", [&] { publisher->flush(zl::Seconds(NAN)); });
     fails(ZL_TIMEOUT, "1 subscribers", [&] { publisher->wait_for_subscribers(1, 1ms); });
     fails(ZL_NO_GPU, "no GPU", [&] { publisher->loan(zl::raw(1), zl::Stream::all(99)); });
     fails(ZL_OUT_OF_MEMORY, "out of memory", [&] { publisher->loan(zl::raw(1ull << 40)); });

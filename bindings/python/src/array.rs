@@ -255,14 +255,9 @@ impl Array {
     }
 
     /// A standard message, or one of a type that its publisher has defined, as a dataclass.
-    fn decode<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, layout) = (this.py(), this.get().description(this.py()));
-        let known =
-            layout.get().message_type.as_ref().and_then(|known| Some((known.name(), known.definition()?)));
-        let (name, definition) =
-            known.ok_or_else(|| usage!("a {} is no struct; use numpy()", layout.get().type_name()))?;
-        py.import(pyo3::intern!(py, "zerolane.msg"))?
-            .call_method1(pyo3::intern!(py, "_restore"), (name, definition, this.get().numpy(py)?))
+    fn decode<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let codec = self.description(py).get().codec(py)?;
+        codec.decode(py, &self.read(py, |view| Ok(view.bytes().to_vec()))?)
     }
 
     fn _detail<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyAny>> {

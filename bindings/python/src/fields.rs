@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::str::FromStr;
 
+use numpy::PyArrayDescrMethods;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
@@ -84,6 +85,11 @@ pub fn dtype(value: &Bound<'_, PyAny>) -> PyResult<DType> {
     });
     if let Some(index) = names.iter().position(|name| name.is(value)) {
         return Ok(DType::ALL[index]);
+    }
+    let described =
+        value.cast::<numpy::PyArrayDescr>().ok().filter(|given| given.is_native_byteorder() != Some(false));
+    if let Some(dtype) = described.and_then(crate::ndarrays::element) {
+        return Ok(dtype);
     }
     let written = value.str()?.to_string();
     let parsed = written.trim_start_matches("torch.").parse();

@@ -1,6 +1,7 @@
 //! A message together with the array that it stands for. A steady topic's messages all share one.
 
 use std::mem::discriminant;
+use std::sync::OnceLock;
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -8,6 +9,7 @@ use pyo3::sync::PyOnceLock;
 use zerolane::{AnyMessage, DType, Message, MessageType, Object, Sample, Tensor};
 
 use crate::cell::GilCell;
+use crate::codec::Codec;
 use crate::errors::{OrRaise, usage};
 use crate::records;
 
@@ -20,6 +22,7 @@ pub struct Layout {
     /// `None` where the message says it all.
     pub message_type: Option<MessageType>,
     record: PyOnceLock<Option<Py<PyArrayDescr>>>,
+    codec: OnceLock<&'static Codec>,
 }
 
 /// The payload, or one plane of it, as a single array.
@@ -65,7 +68,13 @@ impl Layout {
         let message_type = message_type.filter(|_| needs_name(&message)).cloned();
         Py::new(
             py,
-            Self { whole: tensor_of(&message, None).ok(), message, message_type, record: PyOnceLock::new() },
+            Self {
+                whole: tensor_of(&message, None).ok(),
+                message,
+                message_type,
+                record: PyOnceLock::new(),
+                codec: OnceLock::new(),
+            },
         )
     }
 
@@ -90,6 +99,16 @@ impl Layout {
         Ok(self.record.get_or_try_init(py, find)?.as_ref().map(|record| record.bind(py)))
     }
 
+    pub fn codec(&self, py: Python<'_>) -> PyResult<&'static Codec> {
+        if let Some(codec) = self.codec.get() {
+            return Ok(codec);
+        }
+        let known = self.message_type.as_ref().filter(|known| known.definition().is_some());
+        let codec =
+            Codec::named(py, known.ok_or_else(|| usage!("{} is no struct; use numpy()", self.type_name()))?)?;
+        Ok(self.codec.get_or_init(|| codec))
+    }
+
     #[inline]
     pub fn tensor(&self) -> PyResult<&Tensor> {
         self.whole.as_ref().ok_or_else(|| tensor_of(&self.message, None).expect_err("it failed before"))
@@ -107,14 +126,22 @@ impl LastLayout {
     #[inline]
     pub fn of(&self, py: Python<'_>, sample: &Sample<AnyMessage>) -> PyResult<Py<Layout>> {
         let message = &**sample;
-        if let Some(last) =
-            self.0.borrow(py).as_ref().filter(|last| last.get().message.encode() == message.encode())
-            && discriminant(&last.get().message) == discriminant(message)
-            && !needs_name(message)
-        {
-            return Ok(last.clone_ref(py));
-        }
+        let same_type = |last: &&Py<Layout>| {
+            discriminant(&last.get().message) == discriminant(message)
+                && last.get().message_type.as_ref().is_none_or(|known| known == sample.message_type())
+        };
+        let codec = match self.0.borrow(py).as_ref().filter(same_type) {
+            // Records of a type that had no dtype may have got one since.
+            Some(last)
+                if last.get().message.encode() == message.encode()
+                    && !matches!(last.get().record.get(py), Some(None)) =>
+            {
+                return Ok(last.clone_ref(py));
+            }
+            last => last.and_then(|last| last.get().codec.get().copied()),
+        };
         let new = Layout::typed(py, *message, Some(sample.message_type()))?;
+        codec.map(|codec| new.get().codec.set(codec));
         *self.0.borrow(py) = Some(new.clone_ref(py));
         Ok(new)
     }

@@ -5,6 +5,7 @@
 mod array;
 mod blocking;
 mod cell;
+mod codec;
 mod containers;
 mod details;
 mod dlpack;

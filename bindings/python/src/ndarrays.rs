@@ -47,6 +47,19 @@ pub fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDe
     Ok(KNOWN[dtype as usize].get_or_try_init(py, make)?.bind(py))
 }
 
+/// Our type for a NumPy dtype, in either byte order.
+pub fn element(given: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+    let same_kind = |dtype: &DType| {
+        dtype.size() == given.itemsize()
+            && descriptor(given.py(), *dtype).is_ok_and(|ours| {
+                ours.kind() == given.kind() && (given.kind() != b'V' || ours.is_equiv_to(given))
+            })
+    };
+    // NumPy seldom has bfloat16, and asking for it in vain is slow.
+    let (usual, rare) = (DType::ALL.iter().copied().filter(|&dtype| dtype != DType::Bf16), [DType::Bf16]);
+    usual.chain(rare).find(same_kind)
+}
+
 /// An array with the layout of `tensor` over host `memory`, which it keeps alive.
 pub fn over<'py>(
     py: Python<'py>,
@@ -56,6 +69,19 @@ pub fn over<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (address, writable) = (memory.address(py, None)?, memory.is_writable());
     new_array(address, tensor, writable, form, Bound::new(py, Base { _memory: memory })?.into_any())
+}
+
+/// An array of one dimension that owns a copy of `bytes`.
+pub fn copied<'py>(py: Python<'py>, dtype: DType, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    let (descriptor, mut count) = (descriptor(py, dtype)?.clone(), (bytes.len() / dtype.size()) as isize);
+    // SAFETY: NumPy takes the descriptor over, and makes room for `count` elements, which is all that is copied.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_Empty(py, 1, &mut count, descriptor.into_dtype_ptr(), 0);
+        let array = Bound::from_owned_ptr_or_err(py, array)?;
+        let data = (*array.as_ptr().cast::<PyArrayObject>()).data;
+        data.copy_from_nonoverlapping(bytes.as_ptr().cast(), count as usize * dtype.size());
+        Ok(array)
+    }
 }
 
 fn new_array<'py>(

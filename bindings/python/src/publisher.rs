@@ -12,17 +12,18 @@ use zerolane::{
 use crate::array::Array;
 use crate::blocking::{copying, limit, patiently};
 use crate::cell::GilCell;
+use crate::codec::Codec;
 use crate::errors::{OrRaise, exception, usage};
 use crate::fields::{Common, Fields, field};
 use crate::layout::Layout;
 use crate::loan::{Loan, edit_cloud, send};
 use crate::memory::{Memory, Unsent};
+use crate::records;
 use crate::sample::Sample;
 use crate::service::{Call, Route};
 use crate::source::Source;
 use crate::stream::fenced;
 use crate::types::{Kind, Type};
-use crate::{records, structs};
 
 /// Sends messages of one type to all subscribers of a topic, out of a pool that it owns.
 #[pyclass(frozen, subclass, module = "zerolane._native")]
@@ -65,6 +66,7 @@ fn open(unsent: &mut Unsent) -> &mut zerolane::Loan<AnyMessage> {
 fn is_constant(value: &Bound<'_, PyAny>) -> bool {
     value.is_exact_instance_of::<PyString>()
         || value.is_exact_instance_of::<PyInt>()
+        || value.is_exact_instance_of::<pyo3::types::PyFloat>()
         || value
             .cast::<PyTuple>()
             .is_ok_and(|tuple| tuple.iter().all(|item| item.is_exact_instance_of::<PyInt>()))
@@ -76,14 +78,13 @@ impl Publisher {
     }
 
     /// A struct, or its CDR, in a loan.
-    fn encoded(&self, value: &Bound<'_, PyAny>, common: &Common) -> PyResult<Unsent> {
-        let schema = self.kind.message_type.schema().or_raise()?;
+    fn encoded(&self, codec: &Codec, value: &Bound<'_, PyAny>, common: &Common) -> PyResult<Unsent> {
         if common.device.is_some_and(|device| device != Location::Host) {
             return Err(usage!("a struct travels on the host"));
         }
         let cdr = match value.cast::<pyo3::types::PyBytes>() {
-            Ok(cdr) => schema.decode(cdr.as_bytes()).map(|_| cdr.as_bytes().to_vec()).or_raise()?,
-            Err(_) => structs::encode(schema, value)?,
+            Ok(cdr) => codec.schema.decode(cdr.as_bytes()).map(|_| cdr.as_bytes().to_vec()).or_raise()?,
+            Err(_) => codec.encode(value)?,
         };
         let mut unsent = self.lend(value.py(), &Encoded { len: cdr.len() }.into(), common, Location::Host)?;
         open(&mut unsent)
@@ -292,13 +293,12 @@ impl Publisher {
         if let Some(array) = array.cast::<Array>().ok().filter(ours) {
             return send(py, self, &mut *self.copy_of(array, &fields, common)?);
         }
+        if let Some(codec) = self.kind.codec {
+            fields.finish(&self.kind)?;
+            return send(py, self, &mut *self.encoded(codec, array, &common)?);
+        }
         let stream = named.as_ref().map(|named| named.raw);
         let (source, message) = match self.kind.kind {
-            Kind::Struct => {
-                return fields
-                    .finish(&self.kind)
-                    .and_then(|()| send(py, self, &mut *self.encoded(array, &common)?));
-            }
             Kind::Plain(size) => records::source(array, &self.kind)
                 .map(|(source, count)| (source, Records { size, count }.into()))?,
             Kind::ObjectArray => {
@@ -365,6 +365,12 @@ impl Publisher {
     ) -> PyResult<()> {
         let count = usize::try_from(count).map_err(|_| usage!("a count cannot be {count}"))?;
         patiently(py, limit(timeout)?, |slice| self.inner.wait_for_subscribers(count, slice))
+    }
+
+    /// Waits until what has been published has left for the other back ends. Raises TimeoutError.
+    #[pyo3(signature = (timeout=None))]
+    fn flush(&self, py: Python<'_>, timeout: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        patiently(py, limit(timeout)?, |slice| self.inner.flush(slice))
     }
 
     /// Why a subscriber was last turned away or cut off, if that has not been reported yet.

@@ -1,7 +1,8 @@
 //! NumPy's structured arrays, which are how points, objects and plain structs look.
 
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use zerolane::{AnyMessage, DType, MessageType, Object, PointCloud, PointField, PointSchema, Tensor};
 
 use crate::containers::cloud_of;
@@ -11,7 +12,8 @@ use crate::source::Source;
 use crate::types::{Kind, Type};
 
 fn helper<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    py.import(pyo3::intern!(py, "zerolane._records"))?.getattr(name)
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    MODULE.get_or_try_init(py, || py.import("zerolane._records").map(Bound::unbind))?.bind(py).getattr(name)
 }
 
 type Names = Vec<&'static str>;
@@ -71,6 +73,13 @@ pub fn schema_of(given: &Bound<'_, PyAny>) -> PyResult<PointSchema> {
     .or_raise()
 }
 
+fn as_bytes<'py>(records: &Bound<'py, PyAny>, dtype: &Bound<'py, PyAny>) -> PyResult<Source<'py>> {
+    match records.cast_exact::<PyUntypedArray>() {
+        Ok(array) if array.is_c_contiguous() && array.dtype().is(dtype) => Source::of_records(array),
+        _ => Source::of_records(helper(records.py(), "as_records")?.call1((records, dtype))?.cast()?),
+    }
+}
+
 /// An array of records of that type, as their bytes, and how many there are.
 pub fn source<'py>(array: &Bound<'py, PyAny>, kind: &Type) -> PyResult<(Source<'py>, usize)> {
     let (py, name) = (array.py(), kind.name());
@@ -79,7 +88,7 @@ pub fn source<'py>(array: &Bound<'py, PyAny>, kind: &Type) -> PyResult<(Source<'
     } else {
         helper(py, "plain_dtypes")?.get_item(name)?
     };
-    let source = Source::of(&helper(py, "as_bytes")?.call1((array, dtype))?, None)?;
+    let source = as_bytes(array, &dtype)?;
     let count = source.layout.shape()[0];
     Ok((source, count))
 }
@@ -90,7 +99,7 @@ pub fn points<'py>(array: &Bound<'py, PyAny>, stream: Option<usize>) -> PyResult
         .getattr_opt("dtype")?
         .filter(|given| given.cast::<PyArrayDescr>().is_ok_and(PyArrayDescrMethods::has_fields));
     if let Some(described) = described {
-        let source = Source::of(&helper(array.py(), "as_bytes")?.call1((array, &described))?, None)?;
+        let source = as_bytes(array, &described)?;
         return Ok((
             source,
             cloud_of(schema_of(&described)?, &array.getattr("shape")?.extract::<Vec<_>>()?)?,

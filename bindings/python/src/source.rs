@@ -4,7 +4,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyBufferError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyMemoryView};
+use pyo3::types::PyBytes;
 use zerolane::{DType, Location, Message, Tensor};
 
 use crate::errors::{ExportError, OrRaise, usage};
@@ -58,6 +58,19 @@ impl<'py> Source<'py> {
             }
             return Self::of_numpy(array);
         }
+        if let Ok(bytes) = object.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
+            // SAFETY: the object keeps its bytes.
+            return unsafe {
+                Self::new(
+                    bytes.as_ptr() as u64,
+                    &[bytes.len()],
+                    None,
+                    DType::U8,
+                    Location::Host,
+                    object.clone(),
+                )
+            };
+        }
         if object.hasattr(intern!(py, "__dlpack__"))? {
             // PyTorch does not export a tensor that has gradients, and leaves out a negation that it has put off.
             let plain = match object.hasattr(intern!(py, "resolve_neg"))? {
@@ -73,14 +86,25 @@ impl<'py> Source<'py> {
                 }
             });
         }
-        // NumPy would take bytes for one string.
-        let object = if object.is_instance_of::<PyBytes>() {
-            PyMemoryView::from(object)?.into_any()
-        } else {
-            object.clone()
-        };
         let array = py.import(intern!(py, "numpy"))?.call_method1(intern!(py, "asarray"), (object,));
         Self::of_numpy(array.map_err(|cause| usage!("that is no array: {cause}"))?.cast()?)
+    }
+
+    /// A contiguous array's elements, as a row of bytes for each.
+    pub fn of_records(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
+        assert!(array.is_c_contiguous());
+        let shape = [array.len(), array.dtype().itemsize()];
+        // SAFETY: as in `of_numpy`, and those are its bytes.
+        unsafe {
+            Self::new(
+                (*array.as_array_ptr()).data as u64,
+                &shape,
+                None,
+                DType::U8,
+                Location::Host,
+                array.clone().into_any(),
+            )
+        }
     }
 
     /// Tells `object`'s framework that work on `stream` is about to read it.
@@ -94,14 +118,7 @@ impl<'py> Source<'py> {
 
     fn of_numpy(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
         let (py, given) = (array.py(), array.dtype());
-        let same_kind = |dtype: &&DType| {
-            dtype.size() == given.itemsize()
-                && ndarrays::descriptor(py, **dtype).is_ok_and(|ours| {
-                    ours.kind() == given.kind() && (given.kind() != b'V' || ours.is_equiv_to(&given))
-                })
-        };
-        let dtype =
-            *DType::ALL.iter().find(same_kind).ok_or_else(|| usage!("an array of {given} cannot be sent"))?;
+        let dtype = ndarrays::element(&given).ok_or_else(|| usage!("an array of {given} cannot be sent"))?;
         let size = dtype.size() as isize;
         if given.is_native_byteorder() == Some(false)
             || array.strides().iter().any(|stride| stride % size != 0)
@@ -111,7 +128,8 @@ impl<'py> Source<'py> {
                 array.call_method1("astype", (ndarrays::descriptor(py, dtype)?, "C"))?.cast()?,
             );
         }
-        let strides: Vec<_> = array.strides().iter().map(|stride| stride / size).collect();
+        let strides: smallvec::SmallVec<[_; Tensor::MAX_RANK]> =
+            array.strides().iter().map(|stride| stride / size).collect();
         // SAFETY: an array keeps its elements, and is not resized while it has another reference.
         unsafe {
             let first = (*array.as_array_ptr()).data as u64;

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use zerolane::MessageType;
 
+use crate::codec::Codec;
 use crate::errors::usage;
 use crate::structs::Schema;
 
@@ -24,6 +25,8 @@ pub enum Kind {
 pub struct Type {
     pub kind: Kind,
     pub message_type: MessageType,
+    /// For a struct.
+    pub codec: Option<&'static Codec>,
 }
 
 impl Type {
@@ -33,6 +36,7 @@ impl Type {
             return Ok(Self {
                 kind: Kind::Struct,
                 message_type: schema.cast::<Schema>()?.get().0.clone().into(),
+                codec: Some(Codec::of(schema.cast()?)?),
             });
         }
         let name = class.getattr_opt("TYPE_NAME")?.map(|name| name.to_string()).unwrap_or_default();
@@ -53,7 +57,7 @@ impl Type {
                 ));
             }
         };
-        Ok(Self { kind, message_type: name.as_str().into() })
+        Ok(Self { kind, message_type: name.as_str().into(), codec: None })
     }
 
     #[inline]

@@ -137,6 +137,7 @@ def test_mistakes_are_named():
         (lambda: zl.Preprocess(0, 4), "from 1 to 32768"),
         (lambda: zl.Preprocess(4, 4, std=0), "std not 0"),
         (lambda: zl.Preprocess(4, 4, fit="squash"), "valid are stretch"),
+        (lambda: zl.Preprocess(4, 4, mean=123.7, std=58.4), "by 255"),
         (lambda: zl.Preprocess(4, 4, means=0), "Preprocess takes"),
         (lambda: zl.Preprocess(4, 4, dtype="uint8", mean=0.5), "not normalised"),
         (lambda: zl.Preprocess(4, 4, crop=(1, 0, 4, 4))(pixels, format="rgb8"), "not within 4x4"),

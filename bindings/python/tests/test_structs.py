@@ -31,7 +31,8 @@ CLASSES.append(zl.msg.define("my_robot/msg/Everything", CUSTOM))
 def filled(cls, random):
     """Every field is set, to something that is not its default."""
 
-    def value(kind, nested, fixed, several):
+    def value(kind, fixed, several):
+        nested = isinstance(kind, zl.msg.Schema) and zl.msg.define(kind.name, kind.definition)
         if kind == "string" or nested:
             items = [filled(nested, random) if nested else f"é{random.integers(999)}" for _ in range(fixed or 2)]
             return items if several else items[0]
@@ -44,7 +45,16 @@ def filled(cls, random):
         )
         return numbers if several else numbers[0].item()
 
-    return cls(*(value(kind, nested, *rest) for (_, kind, *rest, _), nested in zip(cls.SCHEMA._fields(), cls._NESTED)))
+    return cls(*(value(*described) for _, *described, _ in cls.SCHEMA._fields()))
+
+
+def test_a_subclass_is_decoded_by_its_own_constructor():
+    class Doubled(zl.msg.geometry_msgs.Point):
+        def __init__(self, x, y, z):
+            super().__init__(2 * x, y, z)
+
+    decoded = Doubled.from_cdr(zl.msg.geometry_msgs.Point(1, 2, 3).to_cdr())
+    assert (type(decoded), decoded.x, decoded.z) == (Doubled, 2, 3)
 
 
 def assert_same(ours, theirs):

@@ -32,8 +32,8 @@ def _object_dtype() -> np.dtype[Any]:
 OBJECT = _object_dtype()
 
 
-def as_bytes(records: Any, dtype: np.dtype[Any]) -> Any:
-    """One row of bytes for each record. Another dtype's fields, or the keys of dictionaries, are matched by name."""
+def as_records(records: Any, dtype: np.dtype[Any]) -> Any:
+    """A contiguous array of that dtype. Another dtype's fields, or the keys of dictionaries, are matched by name."""
     try:
         if dtype.names and isinstance(records, list) and all(isinstance(record, dict) for record in records):
             array = np.zeros(len(records), dtype)
@@ -48,7 +48,7 @@ def as_bytes(records: Any, dtype: np.dtype[Any]) -> Any:
             array = np.ascontiguousarray(records, dtype)
     except (KeyError, TypeError, ValueError, OverflowError) as cause:
         raise UsageError(f"those are no records of {dtype.names or dtype}: {cause}") from None
-    return array.reshape(-1).view(np.uint8).reshape(-1, dtype.itemsize)
+    return array
 
 
 def _assign(array: Any, name: str, values: Any) -> None:

@@ -41,18 +41,23 @@ class Struct:
     @classmethod
     def from_cdr(cls: type[_Self], data: Any) -> _Self:
         """Reads CDR from any buffer."""
-        return cls.SCHEMA._decode(cls, data, False)
+        return _as(cls, cls.SCHEMA._decode(data, False))
 
     @classmethod
     def from_protobuf(cls: type[_Self], data: Any) -> _Self:
         """Reads Protobuf from any buffer."""
-        return cls.SCHEMA._decode(cls, data, True)
+        return _as(cls, cls.SCHEMA._decode(data, True))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_cdr() == other.to_cdr()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.SCHEMA.name, self.SCHEMA.definition, self.to_cdr())
+
+
+def _as(cls: type[_Self], decoded: _Self) -> _Self:
+    """A subclass is made by its own constructor."""
+    return decoded if type(decoded) is cls else cls(*vars(decoded).values())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -99,9 +104,8 @@ def _class_of(schema: Schema) -> type[Struct]:
             if keyword.iskeyword(name) or hasattr(Struct, name):
                 raise UsageError(f"Python cannot name a field {name!r}, as {schema.name} does")
         namespace = {name: _literal(value, kind) for name, kind, value in schema._constants()}
-        nested = [_class_of(kind) if isinstance(kind, Schema) else None for _, kind, *_ in fields]
         members = [(field[0], Any, dataclasses.field(default_factory=_default(*field[1:]))) for field in fields]
-        namespace.update(SCHEMA=schema, _NESTED=nested, __setattr__=_known_only(field[0] for field in fields))
+        namespace.update(SCHEMA=schema, __setattr__=_known_only(field[0] for field in fields))
         name = schema.name.rsplit("/", 1)[1]
         _classes[schema.hash] = dataclasses.make_dataclass(
             name, members, bases=(Struct,), namespace=namespace, eq=False
