@@ -1,20 +1,15 @@
 //! The CPU time that the transport takes for four 1080p cameras at 30 Hz, whose frames another process matches by
 //! time. Nothing draws or reads pixels, so all of both processes' time counts. It uses a GPU if there is one.
 
-#[allow(dead_code, reason = "the command uses all of it")]
-#[path = "../src/bin/zerolane/peer.rs"]
-mod peer;
-#[allow(dead_code, reason = "the command uses all of it")]
-#[path = "../src/bin/zerolane/times.rs"]
-mod times;
+mod common;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use zerolane::{CameraFrame, Matcher, PixelFormat, Publisher, Stream, Subscriber};
 
-use self::peer::Peer;
-use self::times::cpu_time;
+use self::common::peer::{self, Peer};
+use self::common::times::cpu_time;
 
 const WARM_UP: u32 = 15;
 const PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 30);
@@ -40,8 +35,7 @@ fn main() -> Result<()> {
         return peer::tell(&(cpu_time() - start));
     }
 
-    // `cargo test` runs it too, without `--bench`.
-    let sets = if arguments.iter().any(|argument| argument == "--bench") { 300 } else { 3 };
+    let sets = if common::is_asked_for() { 300 } else { 3 };
     let topic = peer::private_topic("cameras");
     let cameras = urls(topic.clone()).map(Publisher::new).collect::<Result<Vec<_>, _>>()?;
     let mut consumer = Peer::start(["consume", &topic, &sets.to_string()])?;

@@ -1,19 +1,14 @@
 //! A request and its reply beside a one-way message, between two processes. The two take turns.
 
-#![allow(dead_code, reason = "it borrows modules of the command, and needs only parts of them")]
-
-#[path = "../src/bin/zerolane/peer.rs"]
-mod peer;
-#[path = "../src/bin/zerolane/times.rs"]
-mod times;
+mod common;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use zerolane::{Client, Publisher, RawData, Server, Subscriber};
 
-use self::peer::Peer;
-use self::times::percentile_us;
+use self::common::peer::{self, Peer};
+use self::common::{pin, times::percentile_us, two_cores};
 
 const TURNS: usize = 20;
 const CASES: [(bool, usize); 4] = [(true, 64), (true, 6_220_800), (false, 64), (false, 6_220_800)];
@@ -33,18 +28,12 @@ fn spin<T>(mut take: impl FnMut() -> zerolane::Result<Option<T>>) -> zerolane::R
     }
 }
 
-fn pin(core: usize) -> Result<()> {
-    let mut set = rustix::thread::CpuSet::new();
-    set.set(core);
-    Ok(rustix::thread::sched_setaffinity(None, &set)?)
-}
-
 fn answer(topic: &str) -> Result<()> {
     peer::end_with_parent();
     let mut server = Server::<RawData, RawData>::new(topic)?;
     let (mut pings, pongs) =
         (Subscriber::<RawData>::new(format!("{topic}/ping"))?, Publisher::new(format!("{topic}/pong"))?);
-    pin(1).and_then(|()| peer::tell(&()))?;
+    pin(two_cores()?[1]).and_then(|()| peer::tell(&()))?;
     for (polls, _) in CASES.into_iter().flat_map(|case| [case; TURNS]) {
         for _ in 0..rounds(polls) {
             let ping = if polls { spin(|| pings.try_recv()) } else { pings.recv() }?;
@@ -65,7 +54,7 @@ fn answer(topic: &str) -> Result<()> {
 fn main() -> Result<()> {
     match std::env::args().collect::<Vec<_>>().as_slice() {
         [_, role, topic] if role == "answer" => return answer(topic),
-        arguments if !arguments.contains(&"--bench".into()) => return Ok(()),
+        _ if !common::is_asked_for() => return Ok(()),
         _ => {}
     }
     let topic = peer::private_topic("services");
@@ -73,7 +62,7 @@ fn main() -> Result<()> {
     let (pings, mut pongs) =
         (Publisher::new(format!("{topic}/ping"))?, Subscriber::<RawData>::new(format!("{topic}/pong"))?);
     let mut server = Peer::start(["answer", &topic])?;
-    server.answer::<()>().and_then(|()| pin(0))?;
+    server.answer::<()>().and_then(|()| pin(two_cores()?[0]))?;
     for (polls, len) in CASES {
         let mut times = [Vec::new(), Vec::new()];
         for (calls, round) in

@@ -41,6 +41,20 @@ transport() {
     local python_tests=$!
     step tests env ZEROLANE_TEST_REQUIRE=gpu ./processes ::gpu --test-threads 3 --skip inference:: --skip pipelines::
     wait $python_tests || failed+=(python-tests)
+
+    # These leave out the tests that kill a process or fault a kernel on purpose.
+    local gentle=(env ZEROLANE_TEST_REQUIRE=gpu ./processes ::gpu --test-threads 3)
+    for group in ordering lifetime devices exhaustion bad_input inference pipelines soak services watching command; do
+        gentle+=(--skip "$group::")
+    done
+    if command -v nvidia-cuda-mps-control >/dev/null; then
+        step tests-under-mps with_mps "${gentle[@]}"
+    fi
+    if command -v compute-sanitizer >/dev/null; then
+        local sanitized=(compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1)
+        step demo-sanitized "${sanitized[@]}" ./zerolane demo --device cuda --frames 20
+        step tests-sanitized "${sanitized[@]}" "${gentle[@]}"
+    fi
 }
 
 io_binding() {

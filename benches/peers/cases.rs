@@ -13,6 +13,8 @@ pub type Content = [u64; 8];
 pub enum Case {
     /// Half a round trip, with both sides polling.
     Poll,
+    /// The same, until each of 8 subscribers on one thread has read it.
+    FanOut,
     /// One way, to a reader that sleeps, at 1 kHz.
     Sleep,
     /// One way, flat out and without loss.
@@ -22,15 +24,20 @@ pub enum Case {
 }
 
 impl Case {
-    pub const ALL: [Self; 3] = [Self::Poll, Self::Sleep, Self::Throughput];
+    pub const ALL: [Self; 4] = [Self::Poll, Self::FanOut, Self::Sleep, Self::Throughput];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Poll => "latency-poll",
+            Self::FanOut => "fan-out",
             Self::Sleep => "latency-sleep",
             Self::Throughput => "throughput",
             Self::Network => "network",
         }
+    }
+
+    pub fn readers(self) -> usize {
+        if self == Self::FanOut { 8 } else { 1 }
     }
 
     /// The length of every system's queue.
@@ -79,14 +86,18 @@ pub trait Port {
 
     /// With `wake`, the reader may be asleep.
     fn send(&mut self, content: Content, wake: bool) -> Result<()>;
-    fn poll(&mut self) -> Result<Option<Content>>;
+    /// Asks the subscriber with that number.
+    fn poll(&mut self, reader: usize) -> Result<Option<Content>>;
     fn sleep(&mut self) -> Result<Content>;
 
+    /// Waits for the message at each of `readers` subscribers.
     #[inline]
-    fn spin(&mut self) -> Result<Content> {
+    fn spin(&mut self, readers: usize) -> Result<Content> {
+        let mut reader = 0;
         loop {
-            if let Some(content) = self.poll()? {
-                return Ok(content);
+            match self.poll(reader)? {
+                Some(content) if reader + 1 == readers => return Ok(content),
+                found => reader += usize::from(found.is_some()),
             }
         }
     }
@@ -105,15 +116,16 @@ impl<P: Port> System for P {
     fn round(&mut self, case: Case, side: Side, timings: &mut Timings) -> Result<()> {
         const BATCH: u64 = 1000;
         let count = match case {
-            Case::Poll | Case::Network => 5000 / self.thinning(),
+            Case::Poll | Case::FanOut | Case::Network => 5000 / self.thinning(),
             Case::Sleep => 50,
             Case::Throughput => (100 / self.thinning()).max(2) * BATCH,
         };
+        let readers = case.readers();
         if side == Side::Follower {
-            self.spin()?;
+            self.spin(readers)?;
             for number in 0..count {
                 let content = match case {
-                    Case::Poll | Case::Network => self.spin()?,
+                    Case::Poll | Case::FanOut | Case::Network => self.spin(readers)?,
                     Case::Throughput => [number; 8],
                     Case::Sleep => {
                         std::thread::sleep(Duration::from_millis(1));
@@ -129,9 +141,9 @@ impl<P: Port> System for P {
         let (start, mut last) = (Instant::now(), now_ns());
         for number in 0..count {
             match case {
-                Case::Poll | Case::Network => {
+                Case::Poll | Case::FanOut | Case::Network => {
                     self.send([number; 8], false)?;
-                    ensure!(self.spin()? == [number; 8], "a wrong reply");
+                    ensure!(self.spin(readers)? == [number; 8], "a wrong reply");
                     let before = std::mem::replace(&mut last, now_ns());
                     timings.picoseconds.push((last - before) as i64 * 1000 / 2);
                 }
@@ -140,7 +152,7 @@ impl<P: Port> System for P {
                     timings.picoseconds.push((now_ns() - sent) as i64 * 1000);
                 }
                 Case::Throughput => {
-                    ensure!(self.spin()? == [number; 8], "a message is missing");
+                    ensure!(self.spin(readers)? == [number; 8], "a message is missing");
                     if number % BATCH == BATCH - 1 {
                         let before = std::mem::replace(&mut last, now_ns());
                         timings.picoseconds.push(((last - before) * 1000 / BATCH) as i64);
@@ -149,7 +161,8 @@ impl<P: Port> System for P {
             }
         }
         timings.elapsed += start.elapsed();
-        timings.messages += if matches!(case, Case::Poll | Case::Network) { 2 * count } else { count };
+        timings.messages +=
+            if matches!(case, Case::Poll | Case::FanOut | Case::Network) { 2 * count } else { count };
         Ok(())
     }
 }

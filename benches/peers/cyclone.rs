@@ -63,7 +63,7 @@ impl Port for Cyclone {
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<Option<Content>> {
+    fn poll(&mut self, _: usize) -> Result<Option<Content>> {
         self.sleep().map(Some)
     }
 

@@ -1,4 +1,4 @@
-//! iceoryx2 at its fastest: single-threaded ports, a payload type of fixed size, one port a side, no history,
+//! iceoryx2 at its fastest: single-threaded ports, a payload type of fixed size, no spare ports, no history,
 //! and a notification only where the reader sleeps.
 
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::{Run, SIZES};
 
 struct Iceoryx<const WORDS: usize> {
     publisher: Publisher<ipc::Service, [u64; WORDS], ()>,
-    subscriber: Subscriber<ipc::Service, [u64; WORDS], ()>,
+    subscribers: Vec<Subscriber<ipc::Service, [u64; WORDS], ()>>,
     notifier: Notifier<ipc::Service>,
     listener: Listener<ipc::Service>,
     _node: Node<ipc::Service>,
@@ -40,7 +40,7 @@ fn open_sized<const WORDS: usize>(run: &Run, side: Side) -> Result<Box<dyn Syste
         let name = ServiceName::new(&format!("{}/{channel}", run.name))?;
         let data = (node.service_builder(&name).publish_subscribe::<[u64; WORDS]>())
             .max_publishers(1)
-            .max_subscribers(1)
+            .max_subscribers(run.case.readers())
             .history_size(0)
             .subscriber_max_buffer_size(run.case.depth())
             .subscriber_max_borrowed_samples(1)
@@ -55,7 +55,9 @@ fn open_sized<const WORDS: usize>(run: &Run, side: Side) -> Result<Box<dyn Syste
     let publisher = outgoing.0.publisher_builder().max_loaned_samples(1);
     Ok(Box::new(Iceoryx {
         publisher: publisher.backpressure_strategy(BackpressureStrategy::RetryUntilDelivered).create()?,
-        subscriber: incoming.0.subscriber_builder().create()?,
+        subscribers: (0..run.case.readers())
+            .map(|_| incoming.0.subscriber_builder().create())
+            .collect::<Result<_, _>>()?,
         notifier: outgoing.1.notifier_builder().create()?,
         listener: incoming.1.listener_builder().create()?,
         _node: node,
@@ -80,13 +82,13 @@ impl<const WORDS: usize> Port for Iceoryx<WORDS> {
     }
 
     #[inline]
-    fn poll(&mut self) -> Result<Option<Content>> {
-        Ok(self.subscriber.receive()?.and_then(|sample| sample.first_chunk().copied()))
+    fn poll(&mut self, reader: usize) -> Result<Option<Content>> {
+        Ok(self.subscribers[reader].receive()?.and_then(|sample| sample.first_chunk().copied()))
     }
 
     fn sleep(&mut self) -> Result<Content> {
         loop {
-            if let Some(content) = self.poll()? {
+            if let Some(content) = self.poll(0)? {
                 return Ok(content);
             }
             // Its wait without a limit can miss a wake-up.

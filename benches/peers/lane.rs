@@ -8,7 +8,7 @@ use crate::cases::{Content, Port, Side, System};
 
 struct Lane {
     publisher: Publisher<RawData>,
-    subscriber: Subscriber<RawData>,
+    subscribers: Vec<Subscriber<RawData>>,
     message: RawData,
     /// Set on a network, whose threads need the core that polling would take.
     thinning: Option<u64>,
@@ -17,9 +17,11 @@ struct Lane {
 pub fn open(run: &Run, side: Side, scheme: &str, options: &str) -> Result<Box<dyn System>> {
     let url = |channel| format!("{scheme}://{}/c{channel}?depth={}&{options}", run.name, run.case.depth());
     let [outgoing, incoming] = side.channels().map(url);
-    let (subscriber, publisher) = (Subscriber::new(incoming)?, Publisher::new(outgoing)?);
+    let subscribers =
+        (0..run.case.readers()).map(|_| Subscriber::new(&incoming)).collect::<Result<_, _>>()?;
+    let publisher = Publisher::new(outgoing)?;
     let thinning = (scheme != "shm").then(|| run.thinning());
-    Ok(Box::new(Lane { publisher, subscriber, message: RawData::new(run.bytes), thinning }))
+    Ok(Box::new(Lane { publisher, subscribers, message: RawData::new(run.bytes), thinning }))
 }
 
 #[inline]
@@ -40,14 +42,14 @@ impl Port for Lane {
     }
 
     #[inline]
-    fn poll(&mut self) -> Result<Option<Content>> {
+    fn poll(&mut self, reader: usize) -> Result<Option<Content>> {
         if self.thinning.is_some() {
             return self.sleep().map(Some);
         }
-        self.subscriber.try_recv()?.as_ref().map(read).transpose()
+        self.subscribers[reader].try_recv()?.as_ref().map(read).transpose()
     }
 
     fn sleep(&mut self) -> Result<Content> {
-        read(&self.subscriber.recv()?)
+        read(&self.subscribers[0].recv()?)
     }
 }

@@ -3,31 +3,26 @@
 //! `cargo bench --bench peers --features full -- [--quick] [--json]`. docs/performance.md has the method.
 //! With `--network`, under scripts/isolated.sh, it times `zenoh://` and `dds://` beside the bare libraries.
 
-#![allow(dead_code, reason = "it borrows modules of the command, and needs only parts of them")]
-
 mod cases;
+#[path = "../common/mod.rs"]
+mod common;
 #[cfg(feature = "dds")]
 mod cyclone;
 mod floor;
 #[cfg(feature = "iceoryx2")]
 mod iceoryx;
 mod lane;
-#[path = "../../src/bin/zerolane/peer.rs"]
-mod peer;
-#[path = "../../src/bin/zerolane/times.rs"]
-mod times;
 #[cfg(feature = "zenoh")]
 mod zenoh;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::cases::{Case, Side, System, Timings};
-use self::peer::Peer;
-use self::times::percentile_us;
+use self::common::peer::{self, Peer};
+use self::common::{pin, times::percentile_us};
 use zerolane::pipeline::Console;
 
 const SIZES: [usize; 4] = [64, 4096, 6_220_800, 100_000_000];
@@ -79,14 +74,18 @@ impl Run {
                 ("cyclone", cyclone::open(self, side)?),
             ]);
         }
-        Ok(vec![
-            ("zerolane", lane::open(self, side, "shm", "")?),
+        let mut systems = vec![("zerolane", lane::open(self, side, "shm", "")?)];
+        #[cfg(feature = "iceoryx2")]
+        systems.push(("iceoryx2", iceoryx::open(self, side)?));
+        if self.case != Case::FanOut {
             #[cfg(feature = "zenoh")]
-            ("zenoh", zenoh::open(self, side)?),
-            #[cfg(feature = "iceoryx2")]
-            ("iceoryx2", iceoryx::open(self, side)?),
-            ("floor", floor::open(self, side)?),
-        ])
+            systems.push(("zenoh", zenoh::open(self, side)?));
+            systems.push(("floor", floor::open::<false>(self, side)?));
+        }
+        if self.case == Case::Poll {
+            systems.push(("stamped", floor::open::<true>(self, side)?));
+        }
+        Ok(systems)
     }
 
     /// For a system that copies, or has threads in between.
@@ -109,12 +108,6 @@ impl Run {
     }
 }
 
-fn pin(cpu: usize) -> Result<()> {
-    let mut only = CpuSet::new();
-    only.set(cpu);
-    Ok(sched_setaffinity(None, &only)?)
-}
-
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(run) = &arguments.follow {
@@ -129,13 +122,10 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
-    // `cargo test --all-targets` runs benchmarks too, unoptimised and with no flag.
-    if !(arguments.bench || arguments.quick) {
+    if !common::is_asked_for() {
         return Ok(());
     }
-    let allowed = sched_getaffinity(None)?;
-    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    let &[leader_cpu, follower_cpu] = cpus.first_chunk().context("this needs two cores")?;
+    let [leader_cpu, follower_cpu] = common::two_cores()?;
     pin(leader_cpu)?;
     if !cfg!(feature = "iceoryx2") {
         eprintln!("add --features full to time iceoryx2 too");

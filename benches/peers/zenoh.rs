@@ -89,7 +89,7 @@ impl Port for Zenoh {
         self.publisher.put(payload).wait().map_err(|error| anyhow!(error))
     }
 
-    fn poll(&mut self) -> Result<Option<Content>> {
+    fn poll(&mut self, _: usize) -> Result<Option<Content>> {
         self.sleep().map(Some)
     }
 
