@@ -1,5 +1,7 @@
 //! `zerolane record` beside plain writes of the same bytes to the same folder, in turns.
 
+mod common;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -32,12 +34,13 @@ fn write(path: &std::path::Path, payload: &[u8], count: usize) -> Result<Duratio
 fn main() -> Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let sizes = [(6_220_800, 300), (921_600, 2000), (65_536, 28_000), (300, 500_000)];
-    // `cargo test --all-targets` runs benchmarks too, with no flag.
-    for (bytes, count) in sizes.into_iter().filter(|_| std::env::args().any(|argument| argument == "--bench"))
-    {
+    for (bytes, count) in sizes.into_iter().filter(|_| common::is_asked_for()) {
         let (payload, path, mut times) =
             (vec![1; bytes], folder.path().join("bench.mcap"), [const { Vec::new() }; 4]);
-        for system in [0, 1].repeat(3) {
+        for system in [0, 1].repeat(5) {
+            // A virtual machine's host takes back pages that have been free for a while, and giving them out again is slow.
+            write(&path, &vec![1; 1 << 20], (3 * bytes * count) >> 21)
+                .and_then(|_| Ok(std::fs::remove_file(&path)?))?;
             let (cached, start) = ([record, write][system](&path, &payload, count)?, Instant::now());
             std::fs::File::open(&path)?.sync_all()?;
             times[system].push(cached);
@@ -45,7 +48,7 @@ fn main() -> Result<()> {
             std::fs::remove_file(&path)?;
         }
         let rates = times
-            .map(|mut times| (bytes * count) as f64 / 1e6 / times.select_nth_unstable(1).1.as_secs_f64());
+            .map(|mut times| (bytes * count) as f64 / 1e6 / times.select_nth_unstable(2).1.as_secs_f64());
         for (&[ours, plain], place) in rates.as_chunks().0.iter().zip(["page cache", "disk"]) {
             println!(
                 "{bytes:>8} B to the {place:<10}  record {ours:>5.0} MB/s  write {plain:>5.0} MB/s  {:.0}%",

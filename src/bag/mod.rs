@@ -1,5 +1,7 @@
 //! Recordings, in MCAP with ROS 2's profile. docs/formats.md says what they hold.
 
+mod buffer;
+mod files;
 mod playback;
 mod recorder;
 mod spans;

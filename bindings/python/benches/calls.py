@@ -1,4 +1,4 @@
-"""The CPU cost of one message of each type, from loan or publish to its array, on one thread, with 1 and 8 subscribers."""
+"""The CPU cost of one message of each type, from its sending to its array, on one thread, to 1 and 8 subscribers."""
 
 from __future__ import annotations
 
