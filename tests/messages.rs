@@ -162,6 +162,7 @@ fn urls_are_checked_and_errors_list_what_is_valid() {
     }
     let all = "intra://a?qos=latched&depth=3&hold=2&rate=7.5&pool=1.5GiB&timeout=200ms&device=cuda:1&copy=never&share=vmm&domain=7";
     assert_eq!(all.parse::<Url>().unwrap().timeout().as_millis(), 200);
+    assert_eq!("a?timeout=1m1.5s 20ms".parse::<Url>().unwrap().timeout().as_millis(), 61_520);
     assert_eq!(
         ["a", "a?qos=reliable"].map(|text| Url::with_defaults(text, "qos=sensor").unwrap().qos()),
         [Qos::Sensor, Qos::Reliable]
@@ -184,6 +185,7 @@ fn urls_are_checked_and_errors_list_what_is_valid() {
         ("a?rate=nan", "above 0"),
         ("a?pool=lots", "512MiB"),
         ("a?timeout=5", "200ms"),
+        ("a?timeout=18446744073709551615s 1000ms", "200ms"),
         ("a?device=gpu", "any, cpu, cuda, cuda:N"),
         ("a?copy=no", "allow, never"),
         ("a?share=rdma", "auto, ipc, vmm, pinned"),

@@ -10,6 +10,7 @@ use crate::cuda::Location;
 use crate::error::{Error, Result, invalid};
 use crate::message::Message;
 use crate::message::ros::Form;
+use crate::os::clock::parse_duration;
 use crate::transport::{Address, Options, Qos, Scheme, Wanted};
 
 const OPTIONS: &str =
@@ -259,7 +260,7 @@ impl Url {
             }
             "timeout" => {
                 options.timeout =
-                    humantime::parse_duration(value).map_err(|_| expected(&"a time such as 200ms or 5s"))?;
+                    parse_duration(value).ok_or_else(|| expected(&"a time such as 200ms or 5s"))?;
             }
             "device" => {
                 options.device = match (value, value.parse()) {

@@ -50,3 +50,17 @@ pub(crate) fn poll_interval(waited: Duration) -> Option<Duration> {
         _ => Some(Duration::from_millis(1)),
     }
 }
+
+/// Reads a time such as `200ms` or `1h 30m`. The terms are added here, since humantime panics on a sum of 2^64 s.
+pub(crate) fn parse_duration(mut text: &str) -> Option<std::time::Duration> {
+    let mut sum = std::time::Duration::ZERO;
+    loop {
+        let unit = text.find(char::is_alphabetic).unwrap_or(text.len());
+        let next = text[unit..].find(|character: char| character.is_ascii_digit());
+        let (term, rest) = text.split_at(next.map_or(text.len(), |next| unit + next));
+        (sum, text) = (sum.checked_add(humantime::parse_duration(term).ok()?)?, rest);
+        if text.is_empty() {
+            return Some(sum);
+        }
+    }
+}

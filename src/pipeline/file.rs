@@ -173,7 +173,8 @@ impl Source<'_> {
         let mut flag = |key| table.remove(key).map_or(Ok(false), |value| self.value(value));
         let (restart, ends_pipeline) = (flag("restart")?, flag("ends_pipeline")?);
         let time = |text: &str| {
-            humantime::parse_duration(text).map_err(|_| format!("{text:?} is not a time such as 10ms"))
+            crate::os::clock::parse_duration(text)
+                .ok_or_else(|| format!("{text:?} is not a time such as 10ms"))
         };
         let wiring = Wiring {
             inputs: self.urls(table.remove("input"))?,
