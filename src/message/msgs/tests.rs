@@ -90,6 +90,21 @@ fn small_inputs_cannot_ask_for_large_allocations() {
 }
 
 #[test]
+fn one_name_means_one_type_within_a_definition() {
+    let with_point = |point| {
+        Schema::parse("a/msg/A", &format!("geometry_msgs/PoseStamped a\nMSG: geometry_msgs/Point\n{point}"))
+    };
+    assert!(with_point("float64 x\nfloat64 y\nfloat64 z").is_ok());
+    assert!(with_point("int8 x").unwrap_err().to_string().contains("its own geometry_msgs/msg/Point"));
+}
+
+#[test]
+fn a_constant_is_no_struct() {
+    let error = Schema::parse("a/msg/A", "B X=1\nMSG: B\n").unwrap_err();
+    assert!(error.to_string().contains("line 1 of the definition, \"B X=1\", has a struct as a constant"));
+}
+
+#[test]
 fn big_endian_cdr_is_read() {
     let header = std_msgs::Header::from_cdr(b"\0\0\0\0\0\0\x01\x02\0\0\0\x03\0\0\0\x04map\0").unwrap();
     assert_eq!(header, std_msgs::Header { stamp: Time { sec: 258, nanosec: 3 }, frame_id: "map".into() });

@@ -98,15 +98,28 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
+    /// A standard message that the text leaves out. One name means one type, within that message too.
+    fn standard(&mut self, name: &str, depth: usize) -> Result<(Arc<Schema>, usize)> {
+        let schema = msgs::find(name).ok_or_else(|| invalid!("the definition lacks the type {name:?}"))?;
+        let mut height = 0;
+        for field in schema.fields() {
+            let Kind::Struct(usual) = &field.kind else { continue };
+            let (found, below) = self.schema(usual.name(), depth + 1)?;
+            if !Arc::ptr_eq(&found, usual) && found.hash() != usual.hash() {
+                return Err(invalid!("the definition has its own {}, so it needs {name} too", usual.name()));
+            }
+            height = height.max(below + 1);
+        }
+        Ok((schema, height))
+    }
+
     fn schema(&mut self, name: &str, depth: usize) -> Result<(Arc<Schema>, usize)> {
         let known = self.done.get(name).cloned();
         if depth + known.as_ref().map_or(0, |(_, height)| *height) > MAX_DEPTH {
             return Err(invalid!("{name} contains itself, or lies more than {MAX_DEPTH} types deep"));
         }
         let Some(lines) = self.sections.get(name).filter(|_| known.is_none()) else {
-            return known
-                .or_else(|| Some((msgs::find(name)?, 0)))
-                .ok_or_else(|| invalid!("the definition lacks the type {name:?}"));
+            return known.map_or_else(|| self.standard(name, depth), Ok);
         };
         let (mut fields, mut constants, mut height) = (Vec::new(), Vec::new(), 0);
         for &(number, line) in lines {
@@ -154,6 +167,9 @@ impl Parser<'_> {
                 return Err(wrong("has a bad name"));
             }
             match value.trim_start().strip_prefix('=') {
+                Some(_) if matches!(kind, Kind::Struct(_)) => {
+                    return Err(wrong("has a struct as a constant"));
+                }
                 Some(value) => {
                     constants.push(Constant { name: word.into(), kind, value: value.trim().into() })
                 }
