@@ -3,13 +3,25 @@
 use std::borrow::Cow;
 
 use super::{Found, Parts, Stamp};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::message::msgs::builtin_interfaces::Time;
 use crate::message::msgs::geometry_msgs::{Point, Pose, Quaternion};
 use crate::message::msgs::nav_msgs::{self, MapMetaData};
 use crate::message::{CdrReader, DType, OccupancyGrid, View};
 
+/// ROS has it as a `float32`.
+pub(super) fn resolution_fits(grid: &OccupancyGrid) -> bool {
+    let narrow = grid.resolution as f32;
+    grid.width == 0 || grid.height == 0 || narrow > 0.0 && narrow.is_finite()
+}
+
 pub(super) fn write<'a>(header: Stamp, view: &View<'a, OccupancyGrid>) -> Result<Parts<'a>> {
+    if !resolution_fits(view) {
+        return Err(invalid!(
+            "ROS 2 has a grid's resolution as a float32, which {:e} is not",
+            view.resolution
+        ));
+    }
     let percent = |cell: &[u8]| match view.dtype.read(cell).to_f64() as f32 {
         value if value == view.default_value || value.is_nan() => -1_i8 as u8,
         value => (value * 100.0 / OccupancyGrid::full_scale(view.dtype)).round().clamp(0.0, 100.0) as u8,

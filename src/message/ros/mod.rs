@@ -75,7 +75,9 @@ impl Form {
     pub fn exact(type_name: &str, message: &AnyMessage) -> Self {
         match message {
             AnyMessage::PointCloud(cloud) if !cloud::fits_as_it_lies(cloud) => Self::Container,
-            AnyMessage::OccupancyGrid(grid) if grid.dtype != DType::I8 => Self::Container,
+            AnyMessage::OccupancyGrid(grid) if grid.dtype != DType::I8 || !grid::resolution_fits(grid) => {
+                Self::Container
+            }
             _ => Self::all_for(type_name)[usize::from(!Self::Image.fits(message))],
         }
     }

@@ -3,7 +3,7 @@
 use super::Form;
 use crate::message::msgs::sensor_msgs::{CompressedImage, Image, PointCloud2, PointField};
 use crate::message::msgs::{containers, nav_msgs};
-use crate::message::{AnyMessage, MessageType, PixelFormat, Struct, View};
+use crate::message::{AnyMessage, DType, MessageType, OccupancyGrid, PixelFormat, Struct, View};
 
 fn read(form: Form, value: &impl Struct) -> crate::Result<(AnyMessage, Vec<u8>)> {
     let cdr = value.to_cdr()?;
@@ -55,6 +55,16 @@ fn drivers_quirks_are_understood() {
         matches!(compressed("rgb8; jpeg compressed bgr8"), Ok((AnyMessage::CameraFrame(frame), _)) if frame.format() == PixelFormat::Jpeg)
     );
     assert!(compressed("16UC1; compressedDepth png").is_err());
+}
+
+#[test]
+fn a_resolution_beyond_float32_does_not_go_out_as_0_or_infinity() {
+    for resolution in [1e-60, 1e60] {
+        let grid = AnyMessage::from(OccupancyGrid::new(1, 1, DType::I8, resolution));
+        let written = Form::OccupancyGrid.write(grid.kind(), &View::new(grid, &[0_u8]).unwrap());
+        assert!(written.is_err_and(|error| error.to_string().contains("float32")));
+        assert_eq!(Form::exact(grid.kind(), &grid), Form::Container);
+    }
 }
 
 #[test]
