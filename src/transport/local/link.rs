@@ -71,7 +71,11 @@ impl Link {
         self.send_with(notice, []);
     }
 
-    pub fn send_with(&self, notice: Notice, fds: impl IntoIterator<Item = Arc<PrivateFd>>) {
+    pub fn send_with(&self, mut notice: Notice, fds: impl IntoIterator<Item = Arc<PrivateFd>>) {
+        // A reason quotes the peer, and a packet that is too long could not be read at all.
+        if let Notice::Refuse(reason) = &mut notice {
+            reason.truncate(reason.floor_char_boundary(MAX_PACKET - 64));
+        }
         let mut outbox = lock(&self.outbox);
         outbox.unsent.push_back(Unsent { notice, fds: fds.into_iter().collect() });
         self.flush(&mut outbox);
@@ -126,5 +130,21 @@ impl Link {
                 Incoming::Stalled(Error::os("receive shared memory from a peer", cause))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_refusal_arrives_cut_short() {
+        let (ours, theirs) = Socket::pair().unwrap();
+        let (ours, reason) = (Link::new(ours), "€".repeat(MAX_PACKET));
+        ours.send(Notice::Refuse(reason.clone()));
+        let Incoming::Notice(Notice::Refuse(heard), _) = Link::new(theirs).receive() else {
+            panic!("no refusal has arrived")
+        };
+        assert!(heard.len() > 8000 && reason.starts_with(&heard));
     }
 }
