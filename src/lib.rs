@@ -38,6 +38,8 @@ pub use error::{Error, Result};
 pub use message::*;
 pub use perception::*;
 pub use primitives::*;
+#[cfg(fuzzing)]
+pub use transport::local::fuzzing;
 pub use transport::local::receiver::SubscriberStats;
 pub use transport::local::report::{Activity, EndpointReport, Holder, PublisherReport, SubscriberReport};
 pub use transport::local::sender::PublisherStats;

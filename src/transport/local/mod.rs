@@ -5,6 +5,8 @@ mod channel;
 mod descriptor;
 mod directory;
 mod discovery;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handoff;
 mod link;
 mod notice;
