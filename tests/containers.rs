@@ -394,6 +394,16 @@ fn owned_messages_are_published_and_samples_copied() {
 }
 
 #[test]
+fn a_peers_quantisation_scale_has_to_be_finite() {
+    let quantization = Quantization { scale: 0.3, zero_point: 0 };
+    let tensor = Tensor::new(&[], DType::U8).unwrap().with_quantization(quantization).unwrap();
+    let mut bytes = View::new(tensor, &[0_u8]).unwrap().to_bytes().unwrap();
+    let at = bytes.windows(8).position(|window| window == quantization.scale.to_le_bytes()).unwrap();
+    bytes[at..][..8].copy_from_slice(&f64::NAN.to_le_bytes());
+    assert_fails(View::<Tensor>::from_bytes(&bytes), "must be finite");
+}
+
+#[test]
 fn broken_byte_forms_are_errors() {
     let mut random = fastrand::Rng::with_seed(5);
     for (_, name, owned) in specimens() {

@@ -93,7 +93,7 @@ impl Tensor {
     /// Marks the elements as quantised.
     pub fn with_quantization(self, Quantization { scale, zero_point }: Quantization) -> Result<Self> {
         if !scale.is_finite() || scale == 0.0 {
-            return Err(invalid!("a quantisation scale must be finite and not zero, not {scale}"));
+            return Err(bad_scale(scale));
         }
         Ok(Self { scale, zero_point, ..self })
     }
@@ -182,6 +182,9 @@ impl Container for Tensor {
         if self.rank as usize > Self::MAX_RANK {
             return Err(too_many_dimensions(self.rank as usize));
         }
+        if !self.scale.is_finite() {
+            return Err(bad_scale(self.scale));
+        }
         match self.reach() {
             None => Err(too_large(format_args!("a {} tensor of shape {:?}", self.dtype, self.shape()))),
             Some(_) if self.shape().contains(&0) => Ok(self.offset * self.dtype.size()),
@@ -208,6 +211,10 @@ impl fmt::Debug for Tensor {
             .field("quantization", &self.quantization())
             .finish()
     }
+}
+
+fn bad_scale(scale: f64) -> crate::Error {
+    invalid!("a quantisation scale must be finite and not zero, not {scale}")
 }
 
 fn too_many_dimensions(rank: usize) -> crate::Error {
