@@ -47,7 +47,7 @@ impl<T: Message> Subscriber<T> {
                     continue;
                 };
                 let stuck = matches!(received, Err(Error::HoldExceeded { .. }));
-                callback(received);
+                callback(received.map(Sample::new));
                 if stuck {
                     // It comes again until another thread drops a sample.
                     std::thread::sleep(Duration::from_millis(10));

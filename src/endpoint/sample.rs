@@ -24,15 +24,12 @@ use crate::transport::local::receiver::Received;
 /// ```
 pub struct Sample<T: Message>(pub(super) ProcessBound<Received<T>>);
 
-#[doc(hidden)]
-impl<T: Message> From<Received<T>> for Sample<T> {
+impl<T: Message> Sample<T> {
     #[inline(always)]
-    fn from(received: Received<T>) -> Self {
+    pub(super) fn new(received: Received<T>) -> Self {
         Self(ProcessBound::new(received))
     }
-}
 
-impl<T: Message> Sample<T> {
     /// Where and when the message was made.
     #[inline]
     pub fn header(&self) -> &Header {

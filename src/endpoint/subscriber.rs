@@ -14,7 +14,7 @@ use crate::os::bell::Bell;
 use crate::os::fork::ProcessBound;
 use crate::os::lock;
 use crate::os::reactor::Watched;
-use crate::transport::local::receiver::{Look, Receiver, Source, SubscriberStats, Waiting};
+use crate::transport::local::receiver::{Look, Received, Receiver, Source, SubscriberStats, Waiting};
 
 /// Receives messages of type `T` from all publishers of a topic, the oldest first.
 ///
@@ -86,11 +86,12 @@ impl<T: Message> Subscriber<T> {
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Sample<T>>> {
         let inner = self.inner.get_mut()?;
-        if inner.receiver.bell().is_polled() {
+        let received = if inner.receiver.bell().is_polled() {
             inner.take_or_arm()
         } else {
             inner.receiver.take(false, &mut false)
-        }
+        };
+        Ok(received?.map(Sample::new))
     }
 
     /// Sleeps until a message comes.
@@ -111,7 +112,7 @@ impl<T: Message> Subscriber<T> {
         );
         let timed_out =
             || Error::Timeout { what: format!("a message on {}", self.url.topic()), waited: timeout };
-        found?.ok_or_else(timed_out)
+        found?.map(Sample::new).ok_or_else(timed_out)
     }
 
     /// Like [`recv`](Self::recv), on any executor. Dropping the future loses no message.
@@ -124,10 +125,10 @@ impl<T: Message> Subscriber<T> {
         let inner = self.inner.get_mut()?;
         if let Some(sample) = inner.receiver.take(false, &mut false)? {
             inner.waiting.reset();
-            return Poll::Ready(Ok(sample));
+            return Poll::Ready(Ok(Sample::new(sample)));
         }
         inner.wake_later(context.waker())?;
-        inner.take_or_arm()?.map_or(Poll::Pending, |sample| Poll::Ready(Ok(sample)))
+        inner.take_or_arm()?.map_or(Poll::Pending, |sample| Poll::Ready(Ok(Sample::new(sample))))
     }
 
     /// Wakes the task of the last [`poll_recv`](Self::poll_recv) within that time.
@@ -207,7 +208,7 @@ impl Subscriber<AnyMessage> {
 
 impl<T: Message> Inner<T> {
     /// Takes a message. If there is none, the bell is silent, and rings when there may be one.
-    fn take_or_arm(&mut self) -> Result<Option<Sample<T>>> {
+    fn take_or_arm(&mut self) -> Result<Option<Received<T>>> {
         let (bell, mut unfinished) = (self.receiver.bell(), false);
         let mut found = self.receiver.take(false, &mut unfinished);
         if matches!(found, Ok(None)) {

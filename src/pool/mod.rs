@@ -106,7 +106,7 @@ impl Pool {
     }
 
     /// The shelf to try first: a reserved one, whatever its sharing method, or else the one of this kind.
-    #[inline]
+    #[inline(always)]
     pub fn preferred(&self, kind: Kind, len: usize) -> Option<usize> {
         let size = slot_size(len);
         let mut plain = None;

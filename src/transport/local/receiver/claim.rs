@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::import::Import;
@@ -13,7 +14,7 @@ use crate::os::lock;
 use crate::pool::{Address, Memory};
 use crate::transport::local::ring::Receipt;
 
-/// Read access to one payload. Dropping it releases the slot, behind the GPU work that was queued on it.
+/// Read access to one payload after another of a slab, each from its renewal to its release.
 pub(crate) struct Claim {
     import: Arc<Import>,
     receipt: Receipt,
@@ -51,20 +52,22 @@ enum UploadState {
 }
 
 impl Claim {
+    /// Of nothing, until it is renewed.
+    pub(super) fn new(import: Arc<Import>) -> Self {
+        let (receipt, address) =
+            (Receipt { ticket: u32::MAX, generation: 0 }, Address::Host(NonNull::dangling()));
+        Self { import, receipt, slot: 0, address, len: 0, moved_to: None, on_gpu: Mutex::new(None) }
+    }
+
     /// `len` bytes at `address` have to lie in the slot or in the message's parcel, and the receipt's ticket in the channel.
     #[inline]
-    pub(super) fn new(
-        import: Arc<Import>,
-        receipt: Receipt,
-        slot: u32,
-        address: Address,
-        len: usize,
-    ) -> Self {
-        Self { import, receipt, slot, address, len, moved_to: None, on_gpu: Mutex::new(None) }
+    pub(super) fn renew(&mut self, receipt: Receipt, slot: u32, address: Address, len: usize) {
+        (self.receipt, self.slot, self.address, self.len, self.moved_to) =
+            (receipt, slot, address, len, None);
     }
 
     #[inline]
-    fn ledger(&self) -> &Ledger {
+    pub(super) fn ledger(&self) -> &Ledger {
         &self.import.connection.ledger
     }
 
@@ -191,17 +194,22 @@ impl Claim {
         }
     }
 
+    /// Gives the slot back, behind the GPU work that was queued on it. The payload must not be used after that.
     #[inline]
-    fn release(&self, tag: u64) {
-        self.import.connection.channel.ring().release(self.receipt);
-        self.ledger().released(tag);
+    pub(super) fn release(&mut self) {
+        match self.on_gpu.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            None => self.import.connection.channel.ring().release(self.receipt),
+            Some(_) => self.release_behind(),
+        }
     }
 
     #[inline(never)]
-    fn release_behind(&self, GpuUse { streams, upload }: GpuUse) {
+    fn release_behind(&self) {
+        let GpuUse { streams, upload } = lock(&self.on_gpu).take().unwrap_or_default();
         let tag = upload.map_or(NO_UPLOAD, |upload| upload.tag);
         if streams.is_empty() {
-            return self.release(tag);
+            self.import.connection.channel.ring().release(self.receipt);
+            return self.ledger().free_upload(tag);
         }
         let (words, index) = self.import.connection.channel.release_word(self.receipt);
         let (value, guarded) = (self.receipt.generation, self.import.clone());
@@ -214,15 +222,5 @@ impl Claim {
 
     fn permit_copy(&self, what: &'static str) -> Result<()> {
         if self.ledger().options.may_copy { Ok(()) } else { Err(self.ledger().copy_refused(what)) }
-    }
-}
-
-impl Drop for Claim {
-    #[inline]
-    fn drop(&mut self) {
-        match self.on_gpu.get_mut().unwrap_or_else(PoisonError::into_inner).take() {
-            None => self.release(NO_UPLOAD),
-            Some(used) => self.release_behind(used),
-        }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::feed::{Feed, Phase};
 use super::gauge::Gauge;
 use super::ledger::Ledger;
-use super::queue::{Front, Queue, Received};
+use super::queue::{Front, Queue};
+use super::seats::{Received, Seats};
 use crate::cuda::{Location, Stream, fence};
 use crate::error::{Error, Result};
 use crate::message::Message;
@@ -55,12 +56,13 @@ pub(super) struct Inbox<T> {
     pub peer_error: Option<Error>,
     /// Claims that were made, whether or not they have been returned.
     taken: u64,
+    seats: Seats<T>,
     pub gauge: Gauge,
     pace: Option<Pace>,
     /// The stream for `device=cuda`.
     upload_stream: Option<Stream>,
     /// The next message, while it is uploaded.
-    uploading: Option<Box<Received<T>>>,
+    uploading: Option<Received<T>>,
     /// An error that was met by a look that takes nothing.
     deferred: Option<Error>,
     /// What feeds that are gone have counted.
@@ -77,6 +79,7 @@ impl<T: Message> Inbox<T> {
         };
         Ok(Self {
             pace: ledger.options.period.map(Pace::new),
+            seats: Seats::new(ledger.options.hold),
             ledger: Arc::new(ledger),
             feeds: Vec::new(),
             closed: false,
@@ -114,13 +117,8 @@ impl<T: Message> Inbox<T> {
             publishers: self.publishers(),
             queued: queues().map(|queue| queue.queued().count()).sum::<usize>()
                 + usize::from(self.uploading.is_some()),
-            held: self.held() as usize,
+            held: self.seats.held(&self.ledger),
         }
-    }
-
-    #[inline]
-    fn held(&self) -> u64 {
-        self.taken - self.ledger.returned()
     }
 
     /// Takes out the feeds that `unwanted` picks, and keeps their counts.
@@ -130,7 +128,14 @@ impl<T: Message> Inbox<T> {
             self.lost = self.lost.saturating_add(queue.lost_with_queued());
             self.skipped = self.skipped.saturating_add(queue.ring().skipped());
         }
+        self.vacate_seats();
         removed
+    }
+
+    #[cold]
+    fn vacate_seats(&mut self) {
+        let queues = || self.feeds.iter().filter_map(|feed| feed.queue.as_ref());
+        self.seats.retain(|import| queues().any(|queue| queue.has_import(import)));
     }
 
     /// Removes the feeds that have ended and are empty. Of ended `sensor` feeds only the latest few stay,
@@ -155,9 +160,9 @@ impl<T: Message> Inbox<T> {
         wake_fence();
     }
 
-    /// Takes the next message, as an `S`. If there is none, `unfinished` says whether a GPU is to be waited for.
+    /// Takes the next message. If there is none, `unfinished` says whether a GPU is to be waited for.
     #[inline(always)]
-    pub fn take<S: From<Received<T>>>(&mut self, unfinished: &mut bool) -> Result<Option<S>> {
+    pub fn take(&mut self, unfinished: &mut bool) -> Result<Option<Received<T>>> {
         if self.deferred.is_none() && self.upload_stream.is_none() {
             return self.claim(unfinished);
         }
@@ -165,12 +170,12 @@ impl<T: Message> Inbox<T> {
     }
 
     #[inline(never)]
-    fn take_staged<S: From<Received<T>>>(&mut self, unfinished: &mut bool) -> Result<Option<S>> {
+    fn take_staged(&mut self, unfinished: &mut bool) -> Result<Option<Received<T>>> {
         if let Some(error) = self.deferred.take() {
             return Err(error);
         }
         *unfinished = matches!(self.stage()?, Look::Unfinished);
-        Ok(self.uploading.take_if(|_| !*unfinished).map(|received| (*received).into()))
+        Ok(self.uploading.take_if(|_| !*unfinished))
     }
 
     /// Whether [`take`](Self::take) would give a message or an error.
@@ -226,7 +231,7 @@ impl<T: Message> Inbox<T> {
     }
 
     #[inline(always)]
-    fn claim<S: From<Received<T>>>(&mut self, unfinished: &mut bool) -> Result<Option<S>> {
+    fn claim(&mut self, unfinished: &mut bool) -> Result<Option<Received<T>>> {
         loop {
             let look = self.select()?;
             let Look::Found((index, position)) = look else {
@@ -242,7 +247,7 @@ impl<T: Message> Inbox<T> {
                 if let Some(pace) = &mut self.pace {
                     pace.take(taken.descriptor.time_pub);
                 }
-                return Ok(Some(queue.receive(taken).into()));
+                return Ok(Some(queue.receive(taken, &mut self.seats)));
             }
         }
     }
@@ -254,7 +259,7 @@ impl<T: Message> Inbox<T> {
             let (mut first, mut unfinished, mut ending) = (None::<(usize, u64, i64)>, false, false);
             for (index, feed) in self.feeds.iter_mut().enumerate() {
                 ending |= feed.phase >= Phase::Ending;
-                match feed.front(&self.ledger)? {
+                match feed.front(&self.ledger, &mut self.seats)? {
                     Front::Empty => {}
                     Front::Unfinished => unfinished = true,
                     Front::Ready(position, time) if first.is_none_or(|(.., first)| time < first) => {
@@ -269,7 +274,7 @@ impl<T: Message> Inbox<T> {
             if self.pace.is_some() && self.thin_out(index, position, time) {
                 continue;
             }
-            if self.held() >= u64::from(self.ledger.options.hold) && !self.make_room()? {
+            if !self.seats.has_room(&self.ledger) && !self.make_room()? {
                 return Ok(Look::Unfinished);
             }
             return Ok(Look::Found((index, position)));
@@ -302,7 +307,7 @@ impl<T: Message> Inbox<T> {
     fn make_room(&self) -> Result<bool> {
         fence::reap();
         let (draining, hold) = (self.ledger.is_draining(), self.ledger.options.hold);
-        match self.held() < u64::from(hold) {
+        match self.seats.has_room(&self.ledger) {
             false if !draining => Err(Error::HoldExceeded { topic: self.ledger.address.topic.clone(), hold }),
             room => Ok(room),
         }
@@ -311,20 +316,22 @@ impl<T: Message> Inbox<T> {
 
 impl<T: Message> Feed<T> {
     #[inline(always)]
-    fn front(&mut self, ledger: &Arc<Ledger>) -> Result<Front> {
+    fn front(&mut self, ledger: &Arc<Ledger>, seats: &mut Seats<T>) -> Result<Front> {
         match self.queue.as_ref().map_or(Some(Front::Empty), Queue::plain_front) {
             Some(front) => Ok(front),
-            None => self.examine_front(ledger),
+            None => self.examine_front(ledger, seats),
         }
     }
 
     #[inline(never)]
-    fn examine_front(&mut self, ledger: &Arc<Ledger>) -> Result<Front> {
+    fn examine_front(&mut self, ledger: &Arc<Ledger>, seats: &mut Seats<T>) -> Result<Front> {
         let front = self.queue.as_mut().map_or(Front::Empty, |queue| queue.front(self.phase == Phase::Gone));
         let Front::Ready(position, _) = front else { return Ok(front) };
         let lacking = |feed: &Self| feed.queue.as_ref()?.lacks_slab(position);
         // A slab's notice is sent before its first entry, so it is in the socket unless the entry says otherwise.
         if lacking(self).is_some() {
+            // It may hear that a slab is retired.
+            seats.retain(|_| false);
             self.hear(ledger)?;
         }
         let coming = lacking(self).is_some_and(|entry| self.stalled || entry.has(Descriptor::NOTICE_DELAYED));

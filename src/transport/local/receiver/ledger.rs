@@ -19,8 +19,8 @@ pub(super) struct Ledger {
     pub options: Options,
     /// `None` takes any type.
     pub message_type: Option<MessageType>,
-    /// Samples whose slots have been released.
-    returned: AtomicU64,
+    /// Samples that are kept, but whose seats the subscriber has let go of.
+    orphans: AtomicU64,
     /// Samples that are dropped, but whose GPU work has not ended.
     draining: AtomicU64,
     copies: AtomicU64,
@@ -33,31 +33,37 @@ impl Ledger {
             address: address.clone(),
             options: options.clone(),
             message_type,
-            returned: AtomicU64::new(0),
+            orphans: AtomicU64::new(0),
             draining: AtomicU64::new(0),
             copies: AtomicU64::new(0),
             uploads: Mutex::default(),
         }
     }
 
+    /// How many samples hold a slot without holding one of the subscriber's seats.
     #[inline]
-    pub fn returned(&self) -> u64 {
-        // Pairs with `released`, so that the publisher sees a release before the claim that it made room for.
-        self.returned.load(Acquire)
+    pub fn unseated(&self) -> usize {
+        // Pairs with the decrements, so that the publisher sees a release before the claim that it made room for. An
+        // orphan starts draining before it ends, so this order misses none.
+        (self.orphans.load(Acquire) + self.draining.load(Acquire)) as usize
     }
 
     pub fn is_draining(&self) -> bool {
-        // Pairs with `drained`: once this is false, `returned` is up to date.
         self.draining.load(Acquire) > 0
     }
 
-    /// A sample's release word has been stored. `tag` names its upload.
-    #[inline]
-    pub fn released(&self, tag: u64) {
+    pub fn orphan_begins(&self) {
+        self.orphans.fetch_add(1, Relaxed);
+    }
+
+    pub fn orphan_ended(&self) {
+        self.orphans.fetch_sub(1, Release);
+    }
+
+    pub fn free_upload(&self, tag: u64) {
         if tag != NO_UPLOAD {
             lock(&self.uploads).release(SlotId { slab: (tag >> 32) as u32, slot: tag as u32 });
         }
-        self.returned.fetch_add(1, Release);
     }
 
     pub fn start_draining(&self) {
@@ -65,7 +71,7 @@ impl Ledger {
     }
 
     pub fn drained(&self, tag: u64) {
-        self.released(tag);
+        self.free_upload(tag);
         self.draining.fetch_sub(1, Release);
     }
 

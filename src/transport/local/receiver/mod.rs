@@ -9,11 +9,12 @@ mod import;
 mod inbox;
 mod ledger;
 mod queue;
+mod seats;
 mod waiting;
 
 pub(crate) use inbox::Look;
 pub use inbox::SubscriberStats;
-pub(crate) use queue::Received;
+pub(crate) use seats::Received;
 pub(crate) use waiting::{Source, Waiting};
 
 use std::path::PathBuf;
@@ -99,7 +100,7 @@ impl<T: Message> Receiver<T> {
 
     /// Takes the next message. With `arm`, the bell rings for the one after, or for the first if there is none.
     #[inline(always)]
-    pub fn take<S: From<Received<T>>>(&self, arm: bool, unfinished: &mut bool) -> Result<Option<S>> {
+    pub fn take(&self, arm: bool, unfinished: &mut bool) -> Result<Option<Received<T>>> {
         self.core.look(arm).take(unfinished)
     }
 

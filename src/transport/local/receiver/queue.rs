@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::claim::Claim;
 use super::import::{Connection, Import};
+use super::seats::{Contents, Received, Seats};
 use crate::cuda::HostMemory;
 use crate::error::{Error, Result};
 use crate::message::printable;
@@ -17,14 +18,6 @@ use crate::transport::local::descriptor::{Decoded, Descriptor, Notes, Readiness}
 use crate::transport::local::handoff::{self, Parcel, Parcels};
 use crate::transport::local::notice::Welcome;
 use crate::transport::local::ring::{Peeked, Receipt, Ring};
-
-/// A checked message and its claim.
-pub(crate) struct Received<T> {
-    pub claim: Claim,
-    pub header: Header,
-    pub message: T,
-    pub parcel: Option<Parcel>,
-}
 
 /// A claimed entry that has passed the checks.
 #[derive(Clone, Copy)]
@@ -63,6 +56,8 @@ pub(super) struct Queue<T> {
     pub lossy: bool,
     /// The last notes that passed the checks, and their version.
     decoded: Option<(u64, Decoded<T>)>,
+    /// How often they have changed. Unlike a version, this cannot be made to repeat.
+    changes: u64,
     /// Entries that were delivered, or skipped on purpose. All others before the head are lost.
     accounted: u64,
     /// Where the next payload is expected to start.
@@ -100,6 +95,7 @@ impl<T: Message> Queue<T> {
             notes: bytemuck::zeroed_box(),
             lossy: welcome.lossy,
             decoded: None,
+            changes: 0,
             accounted: 0,
             expected: None,
             last_tickets: [0; 2],
@@ -206,6 +202,10 @@ impl<T: Message> Queue<T> {
         self.find_import(serial).map(|index| &self.imports[index])
     }
 
+    pub fn has_import(&self, import: &Arc<Import>) -> bool {
+        self.imports.iter().any(|known| Arc::ptr_eq(known, import))
+    }
+
     pub fn add_import(&mut self, import: Arc<Import>) {
         self.serials.push(import.serial);
         self.imports.push(import);
@@ -283,25 +283,38 @@ impl<T: Message> Queue<T> {
         (len <= room).then_some(address)
     }
 
-    /// Makes the message that [`take`](Self::take) has just returned. This comes last and apart, so that it is
-    /// built once, where the user gets it.
+    /// Makes the message that [`take`](Self::take) has just returned.
     #[inline(always)]
-    pub fn receive(&self, Taken { descriptor, receipt, import, address }: Taken) -> Received<T> {
-        let Descriptor { seq, time_meas, time_pub, slot, .. } = descriptor;
-        let (_, decoded) = self.decoded.as_ref().expect("`take` has decoded it");
-        let import = &self.imports[import];
-        Received {
-            parcel: self.take_parcel(receipt),
+    pub fn receive(
+        &self,
+        Taken { descriptor, receipt, import, address }: Taken,
+        seats: &mut Seats<T>,
+    ) -> Received<T> {
+        let ((_, decoded), import) =
+            (self.decoded.as_ref().expect("`take` has decoded it"), &self.imports[import]);
+        let mut received = seats.take(import, || Contents {
+            claim: Claim::new(import.clone()),
             header: Header {
                 frame_id: decoded.frame_id,
-                seq,
                 publisher_id: self.publisher_id,
-                time_meas,
-                time_pub,
+                ..Header::default()
             },
             message: decoded.message,
-            claim: Claim::new(import.clone(), receipt, slot.into(), address, decoded.len),
+            parcel: None,
+            changes: self.changes,
+        });
+        let seat = &mut *received;
+        seat.claim.renew(receipt, descriptor.slot.into(), address, decoded.len);
+        (seat.header.seq, seat.header.time_meas, seat.header.time_pub) =
+            (descriptor.seq, descriptor.time_meas, descriptor.time_pub);
+        if seat.changes != self.changes {
+            (seat.changes, seat.header.frame_id, seat.message) =
+                (self.changes, decoded.frame_id, decoded.message);
         }
+        if self.parcels.is_some() {
+            seat.parcel = self.take_parcel(receipt);
+        }
+        received
     }
 
     /// Claims an entry whose notes have changed.
@@ -314,7 +327,7 @@ impl<T: Message> Queue<T> {
         let decoded = self.notes.decode(self.connection.message_type.name());
         let decoded =
             decoded.map_err(|error| self.reject(receipt, Error::Corrupt(printable(&error.to_string()))))?;
-        self.decoded = Some((version, decoded));
+        (self.decoded, self.changes) = (Some((version, decoded)), self.changes + 1);
         Ok(true)
     }
 
