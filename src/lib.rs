@@ -36,6 +36,8 @@ pub use endpoint::{
 };
 pub use error::{Error, Result};
 pub use message::*;
+#[doc(hidden)]
+pub use os::clock::parse_duration;
 pub use perception::*;
 pub use primitives::*;
 #[cfg(fuzzing)]

@@ -52,7 +52,7 @@ pub(crate) fn poll_interval(waited: Duration) -> Option<Duration> {
 }
 
 /// Reads a time such as `200ms` or `1h 30m`. The terms are added here, since humantime panics on a sum of 2^64 s.
-pub(crate) fn parse_duration(mut text: &str) -> Option<std::time::Duration> {
+pub fn parse_duration(mut text: &str) -> Option<std::time::Duration> {
     let mut sum = std::time::Duration::ZERO;
     loop {
         let unit = text.find(char::is_alphabetic).unwrap_or(text.len());

@@ -24,5 +24,5 @@ pub fn cpu_time() -> Duration {
 /// Reads a time from the command line.
 pub fn seconds(text: &str) -> Result<Duration> {
     let plain = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    plain.or_else(|| humantime::parse_duration(text).ok()).context("expected a time such as 1.5 or 200ms")
+    plain.or_else(|| zerolane::parse_duration(text)).context("expected a time such as 1.5 or 200ms")
 }
