@@ -204,6 +204,30 @@ fn a_reader_past_its_hold_gets_an_error_and_loses_nothing() {
 }
 
 #[test]
+fn kept_samples_are_untouched_by_later_ones_and_outlive_both_ends() {
+    let (publisher, mut subscriber) = (publisher(""), subscriber("hold=41"));
+    let (mut random, mut kept) = (fastrand::Rng::with_seed(1), Vec::new());
+    let check = |(sample, value, len): (Sample<RawData>, u8, usize)| {
+        assert_eq!(sample.header().frame_id.as_str(), value.to_string());
+        assert_eq!((*sample, sample.bytes().unwrap()), (RawData::new(len), &vec![value; len][..]));
+    };
+    for _ in 0..3000 {
+        let (value, len) = (random.u8(..3), [7, 8, 5000, 300_000][random.usize(..4)]);
+        publisher.set_frame_id(&value.to_string()).unwrap();
+        publisher.publish_from(RawData::new(len), &vec![value; len]).unwrap();
+        kept.push((subscriber.recv().unwrap(), value, len));
+        while kept.len() > random.usize(20..=40) {
+            check(kept.swap_remove(random.usize(..kept.len())));
+        }
+        assert_eq!(subscriber.stats().unwrap().held, kept.len());
+    }
+    drop(publisher);
+    assert_eq!((drain(&mut subscriber), subscriber.stats().unwrap().held), (vec![], kept.len()));
+    drop(subscriber);
+    kept.into_iter().for_each(check);
+}
+
+#[test]
 fn rate_holds_for_the_sum_of_all_publishers() {
     let (publishers, mut subscriber) = ([publisher(""), publisher("")], subscriber("rate=0.01"));
     publishers.iter().for_each(|publisher| send(publisher, 0..20));

@@ -84,6 +84,20 @@ fn time_that_starts_over_is_followed() {
 }
 
 #[test]
+fn a_hold_too_small_to_see_past_a_wrong_time_is_refused() {
+    let matcher = |hold| {
+        let topics =
+            (0..2).map(|index| Subscriber::new(format!("intra://small/{index}?hold={hold}")).unwrap());
+        Matcher::new(topics.collect::<Vec<_>>(), Duration::ZERO)
+    };
+    assert!(matcher(2).unwrap_err().to_string().contains("a hold of 3 or more"));
+    let mut rig = Rig { matcher: matcher(3).unwrap(), ..Rig::new("small", 2, 0) };
+    rig.send(0, [900_000, 1, 2]);
+    rig.send(1, [1, 2]);
+    assert_eq!(rig.sets(), [[1, 1], [2, 2]]);
+}
+
+#[test]
 fn a_sleeping_matcher_wakes_for_the_last_partner() {
     let Rig { cameras, mut matcher } = Rig::new("wake", 2, 0);
     (0..20).for_each(|time| send(&cameras[0], time));

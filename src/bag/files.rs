@@ -47,22 +47,34 @@ pub(super) struct Files {
     paths: Vec<PathBuf>,
 }
 
-/// A file that takes a piece at a time.
-struct Pieces(BufWriter<File>);
+/// A file that takes a piece at a time. Pieces start at multiples of their size, so each is one block of the page cache
+/// and not a dozen small ones.
+struct Pieces {
+    file: BufWriter<File>,
+    at: u64,
+}
 
 impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.write(&bytes[..bytes.len().min(PIECE)])
+        let room = PIECE - self.at as usize % PIECE;
+        if room == PIECE {
+            self.file.flush()?;
+        }
+        self.file.write(&bytes[..bytes.len().min(room)]).inspect(|&len| self.at += len as u64)
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
-        self.0.flush()
+        self.file.flush()
     }
 }
 
 impl Seek for Pieces {
     fn seek(&mut self, to: SeekFrom) -> std::io::Result<u64> {
-        self.0.seek(to)
+        self.file.seek(to).inspect(|&at| self.at = at)
+    }
+
+    fn stream_position(&mut self) -> std::io::Result<u64> {
+        Ok(self.at)
     }
 }
 
@@ -118,7 +130,8 @@ impl Files {
         };
         let start = || -> mcap::McapResult<Part> {
             let file = file?;
-            let mut writer = options.create(Pieces(BufWriter::with_capacity(PIECE, file.try_clone()?)))?;
+            let mut writer =
+                options.create(Pieces { file: BufWriter::with_capacity(PIECE, file.try_clone()?), at: 0 })?;
             writer.flush().map(|()| Part { writer, file, ids: HashMap::new(), chunk: None, is_full: false })
         };
         start().map_err(|cause| failure("write", &path, cause))

@@ -18,7 +18,8 @@ pub(crate) struct HostMemory {
     fd: Option<Arc<PrivateFd>>,
     mapping: ManuallyDrop<Mapping>,
     registration: OnceLock<Registration>,
-    registering: Mutex<()>,
+    /// Held while registering. It keeps a refusal, since each try goes through all pages.
+    refusal: Mutex<Option<Failure>>,
 }
 
 struct Registration {
@@ -41,7 +42,7 @@ impl HostMemory {
             fd,
             mapping: ManuallyDrop::new(mapping),
             registration: OnceLock::new(),
-            registering: Mutex::new(()),
+            refusal: Mutex::new(None),
         }
     }
 
@@ -63,6 +64,8 @@ impl HostMemory {
     pub(super) fn device_address(&self, gpu: &'static Gpu) -> Result<u64, Failure> {
         const PORTABLE_AND_MAPPED: u32 = 1 | 2;
         const READ_ONLY: u32 = 8;
+        /// These last only as long as a graph capture does.
+        const CAPTURE_ERRORS: std::ops::RangeInclusive<u32> = 900..=908;
         if let Some(known) = self.registration.get().filter(|known| known.gpu == gpu) {
             return Ok(known.address);
         }
@@ -72,12 +75,15 @@ impl HostMemory {
             Access::Read => return Err(Failure { call: "read-only cuMemHostRegister", code: NOT_SUPPORTED }),
         };
         let (start, mut address) = (self.mapping.start().as_ptr().cast(), 0);
-        let (_registering, current) = (lock(&self.registering), gpu.enter()?);
+        let (mut refusal, current) = (lock(&self.refusal), gpu.enter()?);
+        refusal.map_or(Ok(()), Err)?;
         let first = self.registration.get().is_none();
         // SAFETY: the range is our mapping, which `drop` unregisters before it unmaps.
         unsafe {
             if first {
-                cu!(current.driver, cuMemHostRegister_v2(start, self.mapping.len(), flags))?;
+                cu!(current.driver, cuMemHostRegister_v2(start, self.mapping.len(), flags)).inspect_err(
+                    |&failure| *refusal = (!CAPTURE_ERRORS.contains(&failure.code)).then_some(failure),
+                )?;
             }
             let found = cu!(current.driver, cuMemHostGetDevicePointer_v2(&mut address, start, 0));
             if first && found.is_err() {

@@ -24,7 +24,8 @@ pub(super) enum Behind<'a> {
 pub(super) enum Queued {
     /// The GPU does.
     Write,
-    /// The watcher does, once this event has happened. For drivers without stream writes.
+    /// The watcher does, once this event has happened. For drivers without stream writes, and words that they
+    /// cannot register.
     Event(Handle),
     /// Nobody yet: this driver cannot fence a context without waiting for it.
     NeedsThread,
@@ -59,6 +60,9 @@ impl Lanes {
                     lane
                 }
             }
+            Behind::WholeContext if current.driver.cuCtxRecordEvent.is_none() => {
+                return Ok(Queued::NeedsThread);
+            }
             Behind::WholeContext => {
                 let (lane, context) = (self.context_lane(&current)?, gpu.context()?);
                 // SAFETY: the context is retained, and the event is ours.
@@ -69,9 +73,11 @@ impl Lanes {
                 }
             }
         };
-        let word = signal.words.device_address(gpu)? + 4 * signal.index as u64;
         download(&current, signal, stream)?;
-        if !self.no_stream_writes {
+        if !self.no_stream_writes
+            && let Ok(words) = signal.words.device_address(gpu)
+        {
+            let word = words + 4 * signal.index as u64;
             // SAFETY: the word is registered, and the signal keeps it so until it has been written.
             match unsafe { cu!(current.driver, cuStreamWriteValue32_v2(stream, word, signal.value, 0)) } {
                 Err(Failure { code: NOT_SUPPORTED, .. }) => self.no_stream_writes = true,

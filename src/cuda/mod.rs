@@ -14,6 +14,7 @@ mod info;
 mod kernel;
 mod lanes;
 mod stream;
+mod streams;
 mod view;
 
 pub(crate) use device_memory::{DeviceMemory, Method};
@@ -23,6 +24,6 @@ pub(crate) use gpu::{Gpu, Uuid};
 pub(crate) use host_memory::HostMemory;
 pub use info::GpuInfo;
 pub(crate) use kernel::Kernel;
-pub(crate) use stream::Streams;
 pub use stream::{AsStream, Placement, Stream};
+pub(crate) use streams::Streams;
 pub use view::{DeviceView, DeviceViewMut};

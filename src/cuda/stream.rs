@@ -3,15 +3,13 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
 use super::driver::{Failure, Handle, NOT_READY, cu};
 use super::gpu::{Current, Gpu, Location};
-use crate::error::{Error, Result, invalid};
-use crate::os::fork::PerProcess;
-use crate::os::lock;
+use crate::error::{Result, invalid};
 
 const LEGACY: Handle = 1;
 const PER_THREAD: Handle = 2;
@@ -233,67 +231,6 @@ pub(super) fn is_done(answer: Result<(), Failure>) -> Result<bool, Failure> {
     match answer {
         Err(Failure { code: NOT_READY, .. }) => Ok(false),
         answer => answer.map(|()| true),
-    }
-}
-
-/// The streams that one loan or sample was used on, all of one GPU.
-#[derive(Default)]
-pub(crate) struct Streams(Vec<Stream>);
-
-/// Emptied lists. Reusing them spares each message an allocation, and keeps loans and samples small.
-static SPARE_LISTS: PerProcess<Mutex<Vec<Vec<Stream>>>> = PerProcess::new();
-
-impl Drop for Streams {
-    #[inline]
-    fn drop(&mut self) {
-        #[inline(never)]
-        fn recycle(mut list: Vec<Stream>) {
-            list.clear();
-            lock(SPARE_LISTS.get_or_default()).push(list);
-        }
-        if self.0.capacity() > 0 {
-            recycle(std::mem::take(&mut self.0));
-        }
-    }
-}
-
-impl Streams {
-    pub fn of(stream: &Stream) -> Self {
-        let mut list = lock(SPARE_LISTS.get_or_default()).pop().unwrap_or_default();
-        list.push(stream.clone());
-        Self(list)
-    }
-
-    /// Returns the index that the stream has in the list.
-    pub fn add(&mut self, stream: &Stream) -> Result<usize> {
-        if let Some(first) = self.0.first().filter(|first| first.gpu != stream.gpu) {
-            return Err(Error::WrongLocation(format!(
-                "the payload is used on {:?}, but the stream is on {:?}",
-                first.gpu, stream.gpu
-            )));
-        }
-        if let Some(index) = self.0.iter().position(|known| known == stream) {
-            return Ok(index);
-        }
-        if self.0.is_empty() {
-            *self = Self::of(stream)
-        } else {
-            self.0.push(stream.clone())
-        }
-        Ok(self.0.len() - 1)
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-}
-
-impl std::ops::Deref for Streams {
-    type Target = [Stream];
-
-    #[inline]
-    fn deref(&self) -> &[Stream] {
-        &self.0
     }
 }
 

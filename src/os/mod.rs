@@ -4,6 +4,7 @@
 
 pub(crate) mod bell;
 mod budget;
+pub(crate) mod cache;
 pub(crate) mod clock;
 pub(crate) mod fork;
 pub(crate) mod memory;

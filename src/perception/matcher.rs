@@ -76,6 +76,8 @@ pub struct Lane<T: Message> {
 
 /// A [`Lane`] of any type.
 pub trait Timeline {
+    /// How many samples may wait.
+    fn room(&self) -> usize;
     /// Takes messages while there is room. On a restart it stops, and returns the new time.
     fn fill(&mut self) -> Result<Option<i64>>;
     fn watch(&mut self, set: &mut WaitSet) -> Result<()>;
@@ -98,11 +100,15 @@ impl<T: Message> Lane<T> {
     }
 
     fn has_room(&self) -> bool {
-        self.waiting.len() < (self.subscriber.url().hold() as usize).div_ceil(2)
+        self.waiting.len() < self.room()
     }
 }
 
 impl<T: Message> Timeline for Lane<T> {
+    fn room(&self) -> usize {
+        (self.subscriber.url().hold() as usize).div_ceil(2)
+    }
+
     fn fill(&mut self) -> Result<Option<i64>> {
         while self.has_room() {
             let Some(sample) = self.subscriber.try_recv()? else { break };
@@ -194,10 +200,13 @@ tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4
 impl<G: Topics> Matcher<G> {
     /// A set's earliest and latest capture times differ by at most `tolerance`. Zero matches exactly.
     pub fn new(topics: G, tolerance: Duration) -> Result<Self> {
-        let (mut lanes, mut count) = (topics.into_lanes(), 0);
-        G::each(&mut lanes, &mut |_| count += 1);
-        if count == 0 {
-            return Err(invalid!("a matcher needs at least one topic"));
+        let (mut lanes, mut rooms) = (topics.into_lanes(), Vec::new());
+        G::each(&mut lanes, &mut |lane| rooms.push(lane.room()));
+        match rooms.into_iter().min() {
+            None => return Err(invalid!("a matcher needs at least one topic")),
+            // Only the sample after it shows that a time was wrong, or has started over.
+            Some(..2) => return Err(invalid!("a matcher needs subscribers with a hold of 3 or more")),
+            Some(_) => {}
         }
         let tolerance = tolerance.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(Self { lanes, tolerance, set: WaitSet::new()?, stats: MatcherStats::default() })

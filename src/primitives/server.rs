@@ -2,13 +2,14 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Failure, Topics};
 use crate::cuda::Placement;
 use crate::endpoint::{Loan, Publisher, Sample, Subscriber, Url};
 use crate::error::{Error, Result, invalid};
 use crate::message::{AnyMessage, Cdr, FrameId, Message, MessageType, Struct};
+use crate::transport::Scheme;
 
 /// How often the replies' pools of clients that have left are given back, while requests come.
 const SWEEP_EVERY_NS: u64 = 1_000_000_000;
@@ -42,8 +43,18 @@ pub struct Server<Q: Message, R: Message> {
 /// The way back to one client.
 struct Caller<R: Message> {
     id: u64,
+    since: Instant,
     replies: Arc<Publisher<R>>,
     failures: Arc<Publisher<Cdr<Failure>>>,
+}
+
+impl<R: Message> Caller<R> {
+    fn may_listen(&self) -> bool {
+        // Through a router, a request can come ahead of the news that its client listens.
+        let is_new = self.since.elapsed() < Duration::from_nanos(SWEEP_EVERY_NS);
+        (is_new && self.replies.url().scheme() == Scheme::Zenoh)
+            || self.replies.audience().is_ok_and(|audience| audience.subscribers > 0)
+    }
 }
 
 /// A request, which dereferences to its sample. It can be kept, or moved to another thread, and answered later.
@@ -139,8 +150,7 @@ impl<Q: Message, R: Message> Server<Q, R> {
     fn sweep(&mut self, now: i64) {
         if now.abs_diff(self.swept) >= SWEEP_EVERY_NS {
             self.swept = now;
-            self.callers
-                .retain(|caller| caller.replies.audience().is_ok_and(|audience| audience.subscribers > 0));
+            self.callers.retain(|caller| caller.may_listen());
         }
     }
 
@@ -157,6 +167,7 @@ impl<Q: Message, R: Message> Server<Q, R> {
             })?;
         self.callers.push(Arc::new(Caller {
             id: client,
+            since: Instant::now(),
             replies: Arc::new(replies),
             failures: self.failures.clone(),
         }));

@@ -19,6 +19,7 @@ tests! {
     an_unmet_share_is_an_error_on_both_sides: [&["orin", "jetpack5"]],
     one_topic_serves_three_kinds_of_reader: [DEVICE],
     a_host_payload_is_uploaded_once: [DEVICE],
+    a_reader_that_cannot_pin_memory_still_gives_slots_back: [&["discrete"]],
     copy_never_turns_each_copy_into_an_error: [DISCRETE],
     messages_left_out_by_rate_are_never_copied: [DISCRETE],
     a_latched_frame_reaches_late_readers_of_every_kind: [ALL],
@@ -200,6 +201,20 @@ fn a_host_payload_is_uploaded_once() {
     (0..2).for_each(|number| rig.send(&camera, number));
     eager.expect("cuda:0 None 2");
     on_demand.join();
+}
+
+fn a_reader_that_cannot_pin_memory_still_gives_slots_back() {
+    let mut command = role_command(&[], || {
+        let (mut rig, mut frames) = (Rig::new(), subscriber("hold=2"));
+        for number in 0..20 {
+            rig.check(&next(&mut frames), number);
+        }
+        rig.assert_right();
+    });
+    let reader = Peer::from(command.env("FAKE_CUDA_PINS_NOTHING", "1"));
+    let (rig, camera) = (Rig::host(), publisher_for(1, ""));
+    (0..20).for_each(|number| rig.send(&camera, number));
+    reader.join();
 }
 
 fn copy_never_turns_each_copy_into_an_error() {

@@ -14,6 +14,8 @@ use crate::rig::*;
 tests! {
     a_model_runs_on_samples_and_into_loans: [ALL] + "onnx",
     an_output_of_unknown_shape_is_a_counted_copy: [ALL] + "onnx",
+    a_size_may_belie_its_name: [ALL] + "onnx",
+    an_input_loan_can_be_written_again_at_once: [DEVICE] + "onnx",
     what_does_not_fit_the_model_is_refused: [HOST] + "onnx",
     a_provider_that_cannot_start_is_an_error: [&["discrete"]] + "onnx",
     a_delayed_producer_changes_no_result: [DEVICE] + "onnx",
@@ -72,6 +74,38 @@ fn an_output_of_unknown_shape_is_a_counted_copy() {
             (&[1, expected.len()][..], bytemuck::cast_slice(expected))
         );
     }
+}
+
+fn a_size_may_belie_its_name() {
+    let (rig, (outputs, mut results)) = (Rig::new(), pair("results"));
+    let mut model = Model::load(models::misnamed(), &rig.stream, &ModelOptions::default()).unwrap();
+    let input =
+        sample_of(&rig, Tensor::new(&[2, 3], DType::F32).unwrap(), &[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    for copies in [2, 3] {
+        model
+            .run([&input], |_, tensor| outputs.loan_on(&rig.stream, tensor))
+            .unwrap()
+            .remove(1)
+            .publish()
+            .unwrap();
+        let turned = next(&mut results);
+        assert_eq!((turned.shape(), floats(&turned)), (&[3, 2][..], vec![1.0, 4.0, 2.0, 5.0, 3.0, 6.0]));
+        assert_eq!(outputs.stats().unwrap().copies, copies);
+    }
+}
+
+fn an_input_loan_can_be_written_again_at_once() {
+    let (rig, writer, (outputs, mut results)) = (Rig::new(), Stream::new(0).unwrap(), pair("results"));
+    let mut model = Model::load(models::misnamed(), &rig.stream, &ModelOptions::default()).unwrap();
+    let (one, scratch) =
+        (Tensor::new(&[1, 1], DType::F32).unwrap(), Publisher::new("intra://scratch").unwrap());
+    let (later, mut input) = (sample_of(&rig, one, &[2.0_f32]), scratch.loan_on(&writer, one).unwrap());
+    input.write(&1_f32.to_ne_bytes()[..]).unwrap();
+    rig.delay(50);
+    let mut loans = model.run([&mut input], |_, tensor| outputs.loan_on(&rig.stream, tensor)).unwrap();
+    input.write(later.device(&writer).unwrap()).unwrap();
+    loans.remove(0).publish().unwrap();
+    assert_eq!(floats(&next(&mut results)), [-1.0]);
 }
 
 fn what_does_not_fit_the_model_is_refused() {

@@ -51,6 +51,13 @@ pub fn nonzero() -> &'static str {
     "nonzero.onnx"
 }
 
+/// Its second output has the input's names for its sizes, but the other way round.
+pub fn misnamed() -> &'static str {
+    let nodes: &[&[&str]] = &[&["negated", "Neg", "x"], &["turned", "Transpose", "x"]];
+    write("misnamed.onnx", &["x:1:h,w"], nodes, &["negated:1:h,w", "turned:1:h,w"]);
+    "misnamed.onnx"
+}
+
 /// Classifies a picture as red, green or blue, by the mean of each channel.
 pub fn colours() -> &'static str {
     let nodes: &[&[&str]] = &[&["means", "GlobalAveragePool", "picture"], &["scores", "Flatten", "means"]];

@@ -8,6 +8,7 @@ use crate::rig::*;
 
 tests! {
     four_cameras_fill_one_tensor: [ALL],
+    bytes_are_rounded_half_up: [ALL],
     the_kernel_and_the_cpu_agree: [DEVICE],
 }
 
@@ -45,6 +46,16 @@ fn four_cameras_fill_one_tensor() {
         let expected = if matches!(at / 4 % 4, 1 | 2) { (at / 48) as f32 / 3.0 } else { 0.2 };
         assert!((value - expected).abs() < 1e-6, "{value} at {at}");
     }
+}
+
+fn bytes_are_rounded_half_up() {
+    let (rig, (tensors, mut results)) = (Rig::new(), pair("tensors"));
+    let preprocess = Preprocess { dtype: DType::U8, ..Preprocess::new(2, 1) };
+    let frame = sample_of(&rig, CameraFrame::new(4, 1, PixelFormat::Mono8), &[0_u8, 1, 1, 2]);
+    let mut tensor = tensors.loan_on(&rig.stream, preprocess.tensor(1).unwrap()).unwrap();
+    preprocess.run(&frame, &mut tensor, 0).unwrap();
+    tensor.publish().unwrap();
+    assert_eq!(next(&mut results).to_vec().unwrap(), [1, 2].repeat(3));
 }
 
 fn the_kernel_and_the_cpu_agree() {

@@ -176,7 +176,7 @@ impl Model {
     ///
     /// `lend` gets each output's number and tensor, and lends it on the model's stream. The loans carry the
     /// frame id and capture time of the first sample. On a GPU the work is only queued, and the inputs can be
-    /// dropped at once. A host sample is uploaded for a GPU, and a device sample is refused on the CPU.
+    /// dropped at once. The streams that loans were lent on are ordered both before and after it. A host sample is uploaded for a GPU, and a device sample is refused on the CPU.
     ///
     /// An output whose shape does not follow from the inputs', such as a list of boxes, cannot be lent ahead. Then
     /// the run is waited for, and that output is copied into its loan, which its publisher counts.
@@ -194,9 +194,34 @@ impl Model {
                 inputs.len()
             ));
         }
+        let mut outcome = self.attempt(&mut inputs, &mut lend, true);
+        // Exporters give one name to sizes that differ, such as the heights before and after scaling.
+        if matches!(outcome, Err(Error::Model(_))) && self.outputs.iter().any(Port::has_names) {
+            outcome = self.attempt(&mut inputs, &mut lend, false);
+        }
+        if let Some(stream) = &self.stream {
+            let lent = inputs.iter_mut().filter_map(|input| match &mut input.0 {
+                Source::Loan(loan) => Some(&mut **loan),
+                _ => None,
+            });
+            for loan in
+                lent.chain(outcome.iter_mut().flatten()).filter(|loan| loan.location() == stream.location())
+            {
+                loan.device_mut()?.stream().follow(stream)?;
+            }
+        }
+        outcome
+    }
+
+    fn attempt(
+        &mut self,
+        inputs: &mut [Input<'_>],
+        mut lend: impl FnMut(usize, Tensor) -> Result<Loan<Tensor>>,
+        trusts_names: bool,
+    ) -> Result<Vec<Loan<Tensor>>> {
         let (stream, id) = (self.stream.as_ref(), self.id);
         let (mut values, mut sizes, mut origin) = (Vec::new(), Vec::new(), None);
-        for (port, input) in self.inputs.iter().zip(&mut inputs) {
+        for (port, input) in self.inputs.iter().zip(inputs) {
             let (tensor, start, header) = input.open(stream)?;
             port.admit(&tensor, &mut sizes)?;
             origin = origin.or(header);
@@ -219,7 +244,8 @@ impl Model {
 
         let (mut loans, mut selector) = (Vec::new(), OutputSelector::default());
         for (index, port) in self.outputs.iter().enumerate() {
-            let mut loan = port.resolve(&sizes).map(|shape| lend(index, &shape)).transpose()?;
+            let shape = port.resolve(&sizes).filter(|_| trusts_names || !port.has_names());
+            let mut loan = shape.map(|shape| lend(index, &shape)).transpose()?;
             if let Some(loan) = &mut loan {
                 let start = start_of_loan(loan, stream)?;
                 // SAFETY: the loan is ours until the run has returned, and fenced behind the model's stream.
@@ -240,7 +266,11 @@ impl Model {
                 Ok,
             )
         };
-        loans.into_iter().enumerate().map(finish).collect()
+        let loans = loans.into_iter().enumerate().map(finish).collect::<Result<Vec<_>>>()?;
+        if !trusts_names {
+            self.outputs.iter_mut().zip(&loans).for_each(|(port, loan)| port.correct(loan.shape(), &sizes));
+        }
+        Ok(loans)
     }
 }
 

@@ -105,6 +105,20 @@ impl Port {
         };
         self.shape.iter().map(size).collect::<Option<_>>().filter(|_| !self.shape.is_empty())
     }
+
+    pub(super) fn has_names(&self) -> bool {
+        self.shape.iter().any(|dimension| matches!(dimension, Dimension::Named(_)))
+    }
+
+    /// Frees the named dimensions that an output of `shape` has shown not to follow the inputs'.
+    pub(super) fn correct(&mut self, shape: &[usize], sizes: &Sizes<'_>) {
+        for (dimension, &size) in self.shape.iter_mut().zip(shape) {
+            if matches!(dimension, Dimension::Named(name) if size_of(sizes, name).is_some_and(|named| named != size))
+            {
+                *dimension = Dimension::Free;
+            }
+        }
+    }
 }
 
 impl fmt::Display for Port {

@@ -248,7 +248,7 @@ fn store(job: &Job, y: usize, staged: &mut [f32], target: &mut [u8]) {
 
 #[inline(always)]
 fn narrow(job: &Job, floats: &[f32], start: usize, target: &mut [u8]) {
-    /// Adding it rounds a float, and leaves the result in the low bits.
+    /// Adding it rounds a float, ties to even, and leaves the result in the low bits.
     const ROUNDER: f32 = (1 << 23) as f32;
     let size = job.element_size as usize;
     let target = &mut target[start * size..][..floats.len() * size];
@@ -257,7 +257,9 @@ fn narrow(job: &Job, floats: &[f32], start: usize, target: &mut [u8]) {
         2 => bytemuck::cast_slice_mut::<u8, f16>(target).convert_from_f32_slice(floats),
         _ => {
             for (byte, value) in target.iter_mut().zip(floats) {
-                *byte = (value.max(0.0) + ROUNDER).to_bits() as u8;
+                let (value, even) = (value.max(0.0), value.max(0.0) + ROUNDER);
+                // Ties go up, as in the kernel.
+                *byte = (even.to_bits() + u32::from(value - (even - ROUNDER) == 0.5)) as u8;
             }
         }
     }

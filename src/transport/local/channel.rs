@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::descriptor::NOTE_WORDS;
 use super::ring::{Control, Entry, Receipt, Ring};
-use crate::cuda::HostMemory;
+use crate::cuda::{Gpu, HostMemory};
 use crate::error::Result;
 use crate::os::fork::PrivateFd;
 use crate::os::memory::Access;
@@ -91,5 +91,10 @@ impl Channel {
     pub fn release_word(&self, receipt: Receipt) -> (Arc<HostMemory>, usize) {
         assert!((receipt.ticket as usize) < self.shape.tickets);
         (self.memory.clone(), self.shape.released_at() / 4 + receipt.ticket as usize)
+    }
+
+    /// Lets `gpu` store the release words.
+    pub fn register(&self, gpu: &'static Gpu) -> Result<()> {
+        self.memory.register(gpu)
     }
 }

@@ -255,6 +255,7 @@ api! {
         count_setup();
         current_outside_capture()?;
         let (profile, read_only) = (machine()?.profile, flags & 8 != 0);
+        require(std::env::var_os("FAKE_CUDA_PINS_NOTHING").is_none(), INVALID_VALUE)?;
         require(!read_only || profile != Profile::JetPack5, NOT_SUPPORTED)?;
         require(read_only || is_writable(host), INVALID_VALUE)?;
         require(registered(host).is_none(), ALREADY_REGISTERED)?;

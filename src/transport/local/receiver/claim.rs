@@ -150,6 +150,8 @@ impl Claim {
                 stream.location()
             )));
         }
+        // Here, so that dropping the sample pins no memory. Without it, the fence is an event.
+        let _ = self.import.connection.channel.register(gpu);
         let index = streams.add(stream)?;
         if let Some(upload) = upload {
             match &upload.state {

@@ -306,11 +306,11 @@ impl<T: Message> Inbox<T> {
     #[cold]
     fn make_room(&self) -> Result<bool> {
         fence::reap();
-        let (draining, hold) = (self.ledger.is_draining(), self.ledger.options.hold);
-        match self.seats.has_room(&self.ledger) {
-            false if !draining => Err(Error::HoldExceeded { topic: self.ledger.address.topic.clone(), hold }),
-            room => Ok(room),
+        let hold = self.ledger.options.hold;
+        if self.seats.kept(&self.ledger) >= hold as usize {
+            return Err(Error::HoldExceeded { topic: self.ledger.address.topic.clone(), hold });
         }
+        Ok(self.seats.has_room(&self.ledger))
     }
 }
 

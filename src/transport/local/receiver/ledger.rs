@@ -40,16 +40,17 @@ impl Ledger {
         }
     }
 
-    /// How many samples hold a slot without holding one of the subscriber's seats.
     #[inline]
-    pub fn unseated(&self) -> usize {
-        // Pairs with the decrements, so that the publisher sees a release before the claim that it made room for. An
-        // orphan starts draining before it ends, so this order misses none.
-        (self.orphans.load(Acquire) + self.draining.load(Acquire)) as usize
+    pub fn orphans(&self) -> usize {
+        // Pairs with the decrement, so that the publisher sees a release before the claim that it made room for.
+        self.orphans.load(Acquire) as usize
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.draining.load(Acquire) > 0
+    /// A sample is counted here before it leaves its seat or the orphans, so reading this last misses none.
+    #[inline]
+    pub fn draining(&self) -> usize {
+        // As in `orphans`.
+        self.draining.load(Acquire) as usize
     }
 
     pub fn orphan_begins(&self) {

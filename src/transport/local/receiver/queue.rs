@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::message::printable;
 use crate::message::{Header, Message};
 use crate::os::bell::futex_wake;
-use crate::os::memory::{prefetch, prefetch_for_write};
+use crate::os::cache::{prefetch, prefetch_for_write};
 use crate::pool::Address;
 use crate::transport::local::Borrowed;
 use crate::transport::local::descriptor::{Decoded, Descriptor, Notes, Readiness};

@@ -149,10 +149,14 @@ impl<T> Seats<T> {
         Self { places: Vec::new(), last: 0, hold: hold as usize }
     }
 
-    /// How many samples are kept, or wait for their GPU work.
+    /// How many samples the user has.
+    pub fn kept(&self, ledger: &Ledger) -> usize {
+        self.places.iter().filter(|place| !place.is_free()).count() + ledger.orphans()
+    }
+
+    /// How many samples are kept, or wait for their GPU work. One that is just being dropped may count as both.
     pub fn held(&self, ledger: &Ledger) -> usize {
-        // A sample that is dropped is counted there before it leaves here, so this order misses none.
-        self.places.iter().filter(|place| !place.is_free()).count() + ledger.unseated()
+        (self.kept(ledger) + ledger.draining()).min(self.hold)
     }
 
     /// Whether one more may be taken.
@@ -161,15 +165,16 @@ impl<T> Seats<T> {
         let taken = if self.places.len() < self.hold {
             self.places.len()
         } else {
-            self.hold - self.free().take(1).count()
+            self.hold - self.free(self.hold).take(1).count()
         };
-        taken + ledger.unseated() < self.hold || self.held(ledger) < self.hold
+        taken + ledger.orphans() + ledger.draining() < self.hold || self.held(ledger) < self.hold
     }
 
-    /// Samples are mostly dropped at once or in order, so the search starts at the last.
+    /// The free ones of `count` seats. Samples are mostly dropped at once or in order, so the search starts at the last.
     #[inline]
-    fn free(&self) -> impl Iterator<Item = usize> {
-        (self.last..self.places.len()).chain(0..self.last).filter(|&index| self.places[index].is_free())
+    fn free(&self, count: usize) -> impl Iterator<Item = usize> {
+        let indices = (self.last..self.places.len()).chain(0..self.last);
+        indices.take(count).filter(|&index| self.places[index].is_free())
     }
 
     /// A seat for a message in that slab, for which there has to be [room](Self::has_room). It has what `first` makes, or
@@ -184,8 +189,12 @@ impl<T> Seats<T> {
 
     #[inline(never)]
     fn take_another(&mut self, import: &Arc<Import>, first: impl FnOnce() -> Contents<T>) -> Received<T> {
-        let own = self.free().take(AFFINITY).find(|&index| Arc::ptr_eq(&self.places[index].import, import));
-        let spare = || self.free().next().filter(|_| self.places.len() >= self.hold.min(AFFINITY));
+        let own = self.free(AFFINITY).find(|&index| Arc::ptr_eq(&self.places[index].import, import));
+        let spare = || match self.places.len() {
+            all if all == self.hold => self.free(all).next(),
+            AFFINITY.. => self.free(AFFINITY).next(),
+            _ => None,
+        };
         self.last = own.or_else(spare).unwrap_or(self.places.len());
         let Some(place) = self.places.get_mut(self.last) else {
             let seat = Seat { state: AtomicU8::new(FREE), contents: UnsafeCell::new(first()) };
