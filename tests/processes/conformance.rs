@@ -29,6 +29,8 @@ tests! {
     many_publishers_take_few_descriptors: [&["dds", "zenoh"]],
     a_latched_message_comes_once_in_each_form: [&["dds", "zenoh"]],
     a_bridge_that_is_told_the_type_keeps_the_latch: [&["dds", "zenoh"]],
+    a_stopped_reader_gets_a_new_publishers_burst: [&["shm2"]],
+    a_further_form_is_no_mismatch: [&["dds"]],
     a_cut_link_recovers: [&["zenoh"]],
     local_schemes_open_no_port: [&["key"]],
 }
@@ -493,6 +495,34 @@ fn a_bridge_that_is_told_the_type_keeps_the_latch() {
     let mut watcher = Watcher::new().unwrap();
     eventually(|| watcher.survey().unwrap().endpoints.iter().any(|endpoint| endpoint.qos == Qos::Latched));
     assert_eq!(next(&mut Subscriber::<Cdr<Int32>>::new("local").unwrap()).decode().unwrap().data, 7);
+}
+
+fn a_stopped_reader_gets_a_new_publishers_burst() {
+    let reader = Peer::ready(|| {
+        let mut numbers = Subscriber::<Cdr<Int32>>::new(theirs("")).unwrap();
+        println!("ready");
+        (0..12).for_each(|number| assert_eq!(next(&mut numbers).decode().unwrap().data, number));
+    });
+    reader.pause();
+    let publisher = connected(ours("depth=16"));
+    (0..12).for_each(|data| publisher.send(&Int32 { data }).unwrap());
+    assert_fails(publisher.flush(Duration::from_millis(300)), &["timed out"]);
+    reader.signal(rustix::process::Signal::CONT);
+    reader.join();
+}
+
+fn a_further_form_is_no_mismatch() {
+    use msgs::sensor_msgs::CompressedImage;
+    let _frames = Publisher::<CameraFrame>::new(ours("")).unwrap();
+    let mut pictures = Subscriber::<Cdr<CompressedImage>>::new(ours("")).unwrap();
+    assert_fails(pictures.recv_timeout(Duration::from_millis(300)), &["timed out"]);
+
+    let mut frames = Subscriber::<CameraFrame>::new("dds://second").unwrap();
+    let pictures = connected::<Cdr<CompressedImage>>("dds://second".into());
+    pictures
+        .send(&CompressedImage { format: "jpeg".into(), data: vec![1, 2], ..Default::default() })
+        .unwrap();
+    assert_eq!(next(&mut frames).bytes().unwrap(), [1, 2]);
 }
 
 fn a_cut_link_recovers() {

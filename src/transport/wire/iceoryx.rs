@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use std::hash::BuildHasher;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -53,8 +53,7 @@ fn failure<E: Debug>(action: &str) -> impl FnOnce(E) -> Error {
 struct Services {
     data: publish_subscribe::PortFactory<Service, [u8], ()>,
     events: event::PortFactory<Service>,
-    /// A reader maps a publisher's memory with the first message that it takes from there, and cannot once that has closed.
-    /// So a publisher that flushes listens here, and meanwhile our readers send an event whenever they have taken all.
+    /// A publisher that has to know how far our readers are listens here, and meanwhile they send an event for each look.
     receipts: event::PortFactory<Service>,
     buried: Mutex<Instant>,
     node: Node<Service>,
@@ -99,8 +98,16 @@ impl Services {
     }
 }
 
-fn receipt(notifier: UniqueNotifierId) -> EventId {
-    EventId::new(foldhash::quality::FixedState::default().hash_one(notifier.value()) as usize % RECEIPTS)
+/// What a reader's look has found.
+#[derive(Clone, Copy)]
+enum Found {
+    Something,
+    Nothing,
+}
+
+fn receipt(notifier: UniqueNotifierId, found: Found) -> EventId {
+    let reader = foldhash::quality::FixedState::default().hash_one(notifier.value()) as usize;
+    EventId::new(reader % (RECEIPTS / 2) * 2 + found as usize)
 }
 
 struct IceoryxWriter {
@@ -112,6 +119,8 @@ struct IceoryxWriter {
     present: Mutex<(HashSet<u128>, u64)>,
     /// Whether anything has been sent since the last flush.
     unconfirmed: AtomicBool,
+    /// How many more messages fit into a reader's queue before it has to have connected.
+    credit: AtomicUsize,
     /// The length of the longest loan, and since that, of the longest at each address.
     committed: Mutex<(usize, HashMap<usize, usize>)>,
     services: Arc<Services>,
@@ -139,6 +148,11 @@ pub(crate) fn writer(address: &Address, options: &Options) -> Result<Box<dyn Wri
         abandoned,
         present: Mutex::default(),
         unconfirmed: AtomicBool::new(false),
+        credit: AtomicUsize::new(if lossy {
+            usize::MAX
+        } else {
+            services.data.static_config().subscriber_max_buffer_size()
+        }),
         committed: Mutex::default(),
         services,
     }))
@@ -172,6 +186,27 @@ impl IceoryxWriter {
             }
         }
         Ok(sample)
+    }
+
+    /// Whether each of our readers takes a look from now on, and finds one of those, within that time.
+    fn await_looks(&self, wanted: &[Found], timeout: Duration) -> bool {
+        let (receipts, mut patience, mut heard) =
+            (&self.services.receipts, Patience::new(timeout), HashMap::new());
+        let listener = receipts.listener_builder().create();
+        loop {
+            self.services.bury();
+            let mut owed = false;
+            // A reader's first receipt may be for an earlier look.
+            receipts.dynamic_config().list_notifiers(|reader| {
+                let counts =
+                    wanted.iter().filter_map(|&found| heard.get(&receipt(reader.notifier_id, found)));
+                owed |= counts.sum::<u32>() < 2;
+                CallbackProgression::Continue
+            });
+            let (true, Ok(listener), Some(left)) = (owed, &listener, patience.left()) else { return !owed };
+            let _ = self.notifier.notify();
+            let _ = listener.timed_wait(|event| *heard.entry(event.id).or_insert(0) += 1, left.min(TURN));
+        }
     }
 
     fn publisher_unless_waiting(&self) -> Option<MutexGuard<'_, Publisher<Service, [u8], ()>>> {
@@ -213,6 +248,14 @@ impl Writer for IceoryxWriter {
     }
 
     fn send(&self, letter: &Letter) -> Result<bool> {
+        // A reader that is older than we are connects with its next look. Until then, iceoryx2 drops what does not fit.
+        if self.credit.load(Ordering::Relaxed) == 0 {
+            if !self.await_looks(&[Found::Something, Found::Nothing], 10 * TURN) {
+                return Ok(false);
+            }
+            self.credit.store(usize::MAX, Ordering::Relaxed);
+        }
+        self.credit.fetch_sub(1, Ordering::Relaxed);
         let (head, publisher) = (letter.head()?, lock(&self.publisher));
         let lent =
             letter.body.borrowed().and_then(Borrowed::owner::<Lent>).filter(|lent| lent.1 == head.len());
@@ -248,28 +291,12 @@ impl Writer for IceoryxWriter {
         })
     }
 
+    /// A reader maps our memory with the first message that it takes from there, and cannot once we have closed.
     fn flush(&self, timeout: Duration) -> bool {
-        let (receipts, mut patience, mut heard) =
-            (&self.services.receipts, Patience::new(timeout), HashMap::new());
-        if !self.unconfirmed.swap(false, Ordering::SeqCst) {
-            return true;
-        }
-        let listener = receipts.listener_builder().create();
-        loop {
-            self.services.bury();
-            let mut owed = false;
-            // A reader's first receipt may be for a look that it took before our last message.
-            receipts.dynamic_config().list_notifiers(|reader| {
-                owed |= heard.get(&receipt(reader.notifier_id)).is_none_or(|&count| count < 2);
-                CallbackProgression::Continue
-            });
-            let (true, Ok(listener), Some(left)) = (owed, &listener, patience.left()) else {
-                self.unconfirmed.fetch_or(owed, Ordering::SeqCst);
-                return !owed;
-            };
-            let _ = self.notifier.notify();
-            let _ = listener.timed_wait(|event| *heard.entry(event.id).or_insert(0) += 1, left.min(TURN));
-        }
+        let done =
+            !self.unconfirmed.swap(false, Ordering::SeqCst) || self.await_looks(&[Found::Nothing], timeout);
+        self.unconfirmed.fetch_or(!done, Ordering::SeqCst);
+        done
     }
 
     fn abandon(&self) {
@@ -301,8 +328,14 @@ pub(crate) fn reader(address: &Address, sink: Sink) -> Result<Box<dyn Reader>> {
         (services.clone(), services.receipts.notifier_builder().create().map_err(failure("send receipts"))?);
     let subscriber = services.data.subscriber_builder().create().map_err(failure("subscribe"))?;
     let (limit, count) = (services.data.static_config().subscriber_max_borrowed_samples(), Arc::new(()));
+    let confirm = move |found| {
+        if shared.receipts.dynamic_config().number_of_listeners() > 0 {
+            let _ = receipts.notify_with_custom_event_id(receipt(receipts.id(), found));
+        }
+    };
     let turn = move || match subscriber.receive() {
         Ok(Some(sample)) => {
+            confirm(Found::Something);
             let (len, is_ours) = (sample.len(), sample.starts_with(&byte_form::MAGIC));
             // At the limit, the next receive would fail, so from there on payloads are copied.
             let (lent, body) = (Arc::strong_count(&count) < limit, Arc::new(Received(sample, count.clone())));
@@ -313,9 +346,7 @@ pub(crate) fn reader(address: &Address, sink: Sink) -> Result<Box<dyn Reader>> {
             sink(letter.map(|letter| Letter { lent, ..letter }));
         }
         Ok(None) => {
-            if shared.receipts.dynamic_config().number_of_listeners() > 0 {
-                let _ = receipts.notify_with_custom_event_id(receipt(receipts.id()));
-            }
+            confirm(Found::Nothing);
             let _ = listener.timed_wait(drop, POLL);
         }
         Err(cause) => {

@@ -12,7 +12,7 @@ use cyclors::qos::Qos;
 use cyclors::*;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Class, OWNER};
+use super::{ANY, Class, OTHERS, OWNER};
 use crate::error::{Error, Result};
 use crate::os::lock;
 use crate::transport::wire::{Body, ENDPOINT_BITS, Pieces};
@@ -71,6 +71,8 @@ pub(super) struct Remote {
     pub id: u64,
     /// The same for the readers of one of our subscribers.
     pub owner: u64,
+    /// ROS 2 names, with commas between.
+    others: String,
 }
 
 /// The class and the user data. cyclors' own conversion would free Cyclone's memory with Rust's allocator.
@@ -109,7 +111,13 @@ impl Remote {
             | u64::from(u32::from_be_bytes([0, a, b, c]));
         let owner = said.split(';').find_map(|pair| u64::from_str_radix(pair.strip_prefix(OWNER)?, 16).ok());
         let [topic, type_name] = [topic, type_name].map(|text| text.to_string_lossy().into_owned());
-        Self { topic, type_name, class, id, owner: owner.unwrap_or(id) }
+        let others = said.split(';').find_map(|pair| pair.strip_prefix(OTHERS)).unwrap_or_default().into();
+        Self { topic, type_name, class, id, owner: owner.unwrap_or(id), others }
+    }
+
+    /// Whether its owner adapts to a peer that has one of these types, so that this endpoint's own type is no mismatch.
+    pub fn adapts_to(&self, types: &[&str]) -> bool {
+        self.others.split(',').any(|other| other == ANY || types.contains(&other))
     }
 
     /// # Safety

@@ -47,8 +47,9 @@ struct Class {
 }
 
 impl Class {
-    /// `keep` is how many messages, or all. `owner` is the same for the readers of one subscriber.
-    fn qos(self, keep: Option<u32>, ros_type: &MessageType, owner: u64) -> qos::Qos {
+    /// `keep` is how many messages, or all. `owner` is the same for the readers of one subscriber, and `others` are
+    /// the types for which that or the publisher makes a further endpoint when it sees a need.
+    fn qos(self, keep: Option<u32>, ros_type: &MessageType, owner: u64, others: &[&str]) -> qos::Qos {
         let reliability =
             if self.reliable { ReliabilityKind::RELIABLE } else { ReliabilityKind::BEST_EFFORT };
         let history = if keep.is_some() { HistoryKind::KEEP_LAST } else { HistoryKind::KEEP_ALL };
@@ -64,7 +65,7 @@ impl Class {
             writer_data_lifecycle: Some(qos::WriterDataLifecycle {
                 autodispose_unregistered_instances: false,
             }),
-            user_data: Some(format!("{hash}{OWNER}{owner:x};").into_bytes()),
+            user_data: Some(format!("{hash}{OWNER}{owner:x};{OTHERS}{};", others.join(",")).into_bytes()),
             data_representation: Some(vec![cyclors::DDS_DATA_REPRESENTATION_XCDR1 as i16]),
             ..qos::Qos::default()
         }
@@ -72,3 +73,6 @@ impl Class {
 }
 
 const OWNER: &str = "zerolane=";
+const OTHERS: &str = "zerolane_types=";
+/// Among the others, it stands for every type.
+const ANY: &str = "*";

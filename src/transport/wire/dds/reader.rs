@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::cyclone::{Entity, RawReader, Remote, Taken};
 use super::participant::{Participant, Watcher};
-use super::{Class, ros_name, topic_name, type_name};
+use super::{ANY, Class, ros_name, topic_name, type_name};
 use crate::error::{Error, Result, invalid};
 use crate::message::MessageType;
 use crate::message::message_type::{is_ros_name, shown};
@@ -93,6 +93,12 @@ impl Readers {
         }
     }
 
+    fn types(&self) -> Vec<&str> {
+        let Some(wanted) = &self.wanted else { return vec![ANY] };
+        let types = Form::all_for(wanted.name()).iter().map(|form| form.ros_type(wanted));
+        types.filter(|found| self.form_for(found).is_some()).map(MessageType::name).collect()
+    }
+
     fn make(&self, made: &mut Made, found: &MessageType, form: Form, class: Class) -> Result<()> {
         if made.readers.iter().any(|(name, theirs, _)| name == found.name() && *theirs == class) {
             return Ok(());
@@ -121,7 +127,7 @@ impl Readers {
                 }));
             }
         };
-        let (topic, qos) = (topic_name(&self.address)?, class.qos(None, found, self.owner));
+        let (topic, qos) = (topic_name(&self.address)?, class.qos(None, found, self.owner, &self.types()));
         let reader =
             RawReader::new(&self.participant, &topic, &type_name(found.name()), &qos, Box::new(arrive))?;
         made.readers.push((found.name().into(), class, reader));
@@ -154,7 +160,9 @@ impl Watcher for Readers {
                 let wanted = self.wanted.as_ref().map_or("ROS 2's types", MessageType::name);
                 let reason =
                     format!("a writer publishes {}, but this subscribes to {}", shown(&name), shown(wanted));
-                (self.report)(Error::Incompatible { topic: self.address.topic.clone(), reason });
+                if !writer.adapts_to(&self.types()) {
+                    (self.report)(Error::Incompatible { topic: self.address.topic.clone(), reason });
+                }
                 continue;
             };
             self.make(&mut made, &found, form, writer.class).unwrap_or_else(&*self.report);

@@ -75,7 +75,8 @@ impl Writers {
         if place.get().is_none() {
             let (ros_type, qos) = (form.ros_type(&self.message_type), self.options.qos);
             let keep = (qos == Qos::Sensor).then(|| self.options.depth.unwrap_or(SENSOR_DEPTH));
-            let qos = Class { reliable: true, durable: qos == Qos::Latched }.qos(keep, ros_type, 0);
+            let qos =
+                Class { reliable: true, durable: qos == Qos::Latched }.qos(keep, ros_type, 0, &self.types());
             let writer = RawWriter::new(
                 &self.participant,
                 &topic_name(&self.address)?,
@@ -92,6 +93,10 @@ impl Writers {
         let owed = last.as_ref().filter(|last| place.get().is_none() && form.fits(&last.message));
         self.make(index)?;
         owed.zip(place.get()).map_or(Ok(()), |(last, writer)| write(writer, *form, last).map(drop))
+    }
+
+    fn types(&self) -> Vec<&str> {
+        self.forms.iter().map(|(form, _)| form.ros_type(&self.message_type).name()).collect()
     }
 
     fn made(&self) -> impl Iterator<Item = &RawWriter> {
@@ -111,10 +116,12 @@ fn write(writer: &RawWriter, form: Form, letter: &Letter) -> Result<bool> {
 
 impl Watcher for Writers {
     fn see(&self, readers: &[&Remote]) {
+        let types = self.types();
         for reader in readers {
             let (wanted, ours) = (ros_name(&reader.type_name), &self.message_type);
-            match self.forms.iter().position(|(form, _)| form.ros_type(ours).name() == wanted) {
+            match types.iter().position(|&name| name == wanted) {
                 Some(index) => self.make_late(index).unwrap_or_else(&*self.report),
+                None if reader.adapts_to(&types) => {}
                 None => self.refuse(format!(
                     "this publishes {}, but a reader subscribes to {}",
                     shown(ours.name()),
