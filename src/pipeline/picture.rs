@@ -4,6 +4,7 @@ use std::io::{Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use image::metadata::Orientation;
 use image::{ColorType, DynamicImage, ImageDecoder, ImageReader};
 
 use crate::message::{CameraFrame, PixelFormat};
@@ -37,11 +38,16 @@ impl Picture {
             std::fs::File::open(path)?.take(MAX_BYTES).read_to_end(&mut file)?;
             ensure!(!file.is_empty(), "it is empty");
             ensure!(!is_cut_off_jpeg(&file), "it is cut off");
-            let mut decoder = ImageReader::new(Cursor::new(file)).with_guessed_format()?.into_decoder()?;
+            let mut decoder = ImageReader::new(Cursor::new(&file)).with_guessed_format()?.into_decoder()?;
             ensure!(decoder.total_bytes() <= MAX_BYTES, "it has more than 2 GiB of pixels");
-            let orientation = decoder.orientation()?;
+            // The decoder misses what a PNG has after its pixels, and what a WebP has with JPEG's prefix.
+            let late = || {
+                Some(exif::Reader::new().read_from_container(&mut Cursor::new(&file)).ok()?.buf().to_vec())
+            };
+            let exif = decoder.exif_metadata()?.or_else(late).unwrap_or_default();
+            let orientation = Orientation::from_exif_chunk(exif.strip_prefix(b"Exif\0\0").unwrap_or(&exif));
             let mut image = DynamicImage::from_decoder(decoder)?;
-            image.apply_orientation(orientation);
+            image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
             Ok(image)
         };
         let image = decode()

@@ -12,6 +12,7 @@ use crate::harness::*;
 tests! {
     demo_moves_a_photo_with_nothing_wrong_lost_or_copied: [ALL],
     pictures_survive_pub_and_echo: [ALL],
+    pictures_are_turned_upright: [HOST],
     echo_saves_frames_as_they_look: [HOST],
     echo_shows_and_saves_tensors: [HOST],
     echo_shows_and_saves_every_kind_of_message: [&["host", "orin", "gpu"]],
@@ -72,6 +73,31 @@ fn demo_moves_a_photo_with_nothing_wrong_lost_or_copied() {
         json!({"device": device(), "frames": 30, "bytes": 641 * 403 * 3, "wrong": 0, "lost": 0, "copies": 0});
     assert_has(&rows[0], expected);
     assert!(rows[0]["p50_us"].as_f64().unwrap() > 0.0);
+}
+
+fn pictures_are_turned_upright() {
+    use image::codecs::{jpeg::JpegEncoder, png::PngEncoder, webp::WebPEncoder};
+    // One TIFF entry: the orientation is 6, a quarter turn clockwise.
+    const EXIF: &[u8] = b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    fn save(mut encoder: impl image::ImageEncoder, exif: &[u8]) {
+        encoder.set_exif_metadata(exif.into()).unwrap();
+        encoder.write_image(&[0, 0, 0, 255, 255, 255], 2, 1, image::ExtendedColorType::Rgb8).unwrap();
+    }
+    let mut files = [const { Vec::new() }; 5];
+    save(JpegEncoder::new(&mut files[0]), &EXIF[6..]);
+    save(WebPEncoder::new_lossless(&mut files[1]), &EXIF[6..]);
+    save(WebPEncoder::new_lossless(&mut files[2]), EXIF);
+    files[3..].iter_mut().for_each(|file| save(PngEncoder::new(file), &EXIF[6..]));
+    // ImageMagick has the chunk last, ahead of the end's 12 bytes.
+    let (start, end) =
+        (files[4].windows(4).position(|name| name == b"eXIf").unwrap() - 4, files[4].len() - 12);
+    files[4][start..end].rotate_left(12 + EXIF.len() - 6);
+    for file in files {
+        std::fs::write("Turned Photo.JPG", file).unwrap();
+        let picture = zerolane::pipeline::Picture::load("Turned Photo.JPG".as_ref()).unwrap();
+        assert_eq!((picture.frame.width(), picture.frame.height()), (1, 2));
+        assert!(picture.bytes[0] < 50 && picture.bytes[3] > 200);
+    }
 }
 
 fn pictures_survive_pub_and_echo() {

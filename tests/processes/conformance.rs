@@ -31,6 +31,7 @@ tests! {
     a_bridge_that_is_told_the_type_keeps_the_latch: [&["dds", "zenoh"]],
     a_stopped_reader_gets_a_new_publishers_burst: [&["shm2"]],
     a_further_form_is_no_mismatch: [&["dds"]],
+    a_full_dev_shm_is_an_error: [&["shm2"]],
     a_cut_link_recovers: [&["zenoh"]],
     local_schemes_open_no_port: [&["key"]],
 }
@@ -523,6 +524,19 @@ fn a_further_form_is_no_mismatch() {
         .send(&CompressedImage { format: "jpeg".into(), data: vec![1, 2], ..Default::default() })
         .unwrap();
     assert_eq!(next(&mut frames).bytes().unwrap(), [1, 2]);
+}
+
+fn a_full_dev_shm_is_an_error() {
+    let small = ["unshare", "-m", "sh", "-c", "mount -t tmpfs -o size=16m tmpfs /dev/shm && exec \"$0\""];
+    Peer::from(&mut role_command(&small, || {
+        let (mut reader, publisher) = (Subscriber::<RawData>::new(ours("")).unwrap(), connected(ours("")));
+        Rig::on(None, 32 << 20).send(&publisher, 0);
+        assert_fails(publisher.flush(LONG), &["/dev/shm has no room"]);
+        let mut rig = Rig::host();
+        rig.send(&publisher, 1);
+        rig.expect(&mut reader, [1]);
+    }))
+    .join();
 }
 
 fn a_cut_link_recovers() {

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use rustix::process::Signal;
-use zerolane::bag::{Playback, Recorder, RecorderOptions};
+use zerolane::bag::{Compression, Playback, Recorder, RecorderOptions};
 use zerolane::msgs::std_msgs::Int32;
 use zerolane::*;
 
@@ -168,8 +168,15 @@ fn a_damaged_file_is_an_error() {
     let sample = next(&mut numbers);
     recorder.write(numbers.url(), &sample).and_then(|()| recorder.finish()).unwrap();
     let (mut file, mut random) = (std::fs::read("a.mcap").unwrap(), fastrand::Rng::with_seed(7));
-    for _ in 0..3000 {
-        let mut changed = include_bytes!("../data/containers.mcap").to_vec();
+    let compressed = [Compression::Lz4, Compression::Zstd].map(|compression| {
+        let options = RecorderOptions { compression, overwrite: true, ..Default::default() };
+        let mut recorder = Recorder::create("b.mcap", options).unwrap();
+        recorder.write(numbers.url(), &sample).and_then(|()| recorder.finish()).unwrap();
+        std::fs::read("b.mcap").unwrap()
+    });
+    for whole in [include_bytes!("../data/containers.mcap"), &compressed[0][..], &compressed[1]].repeat(3000)
+    {
+        let mut changed = whole.to_vec();
         let at = random.usize(..changed.len());
         changed[at] = random.u8(..);
         std::fs::write(

@@ -42,6 +42,8 @@ const LIMIT: usize = 16;
 const POLL: Duration = Duration::from_millis(2);
 /// A reader's receipt is one of this many events.
 const RECEIPTS: usize = 4096;
+/// What payloads leave free in `/dev/shm`, for the records that iceoryx2 writes there unchecked.
+const HEADROOM: usize = 2 << 20;
 const BURY_EVERY: Duration = Duration::from_millis(100);
 
 type Unsent = SampleMutUninit<Service, [MaybeUninit<u8>], ()>;
@@ -173,9 +175,12 @@ impl IceoryxWriter {
         if known.get(&start.addr()).is_none_or(|&committed| committed < len) {
             let before = start.addr() % rustix::param::page_size();
             // SAFETY: these are the pages of our loan, and their content does not change.
-            match unsafe {
+            let commit = || unsafe {
                 madvise(start.wrapping_sub(before).cast(), before + len, Advice::LinuxPopulateWrite)
-            } {
+            };
+            let room = rustix::fs::statvfs("/dev/shm").ok().filter(|room| room.f_blocks > 0);
+            let fits = room.is_none_or(|room| room.f_bavail * room.f_frsize >= (len + HEADROOM) as u64);
+            match if fits { commit() } else { Err(Errno::NOSPC) } {
                 // Linux has the call from 5.14 on.
                 Ok(()) | Err(Errno::INVAL) => _ = known.insert(start.addr(), len),
                 Err(_) => {
