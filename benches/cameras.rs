@@ -14,6 +14,27 @@ use self::common::times::cpu_time;
 const WARM_UP: u32 = 15;
 const PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 30);
 
+/// Sleeps until a quarter period after `due`. Frames are spread out that way, so that each wakes both processes.
+fn await_frame(due: &mut Instant) {
+    *due = Instant::now().max(*due) + PERIOD / 4;
+    std::thread::sleep(due.saturating_duration_since(Instant::now()));
+}
+
+/// The CPU time of the same sleeps, each followed by a bare wake-up of another thread.
+fn floor(sets: u32) -> Duration {
+    let sleeper = std::thread::spawn(|| {
+        loop {
+            std::thread::park()
+        }
+    });
+    let (mut due, start) = (Instant::now(), cpu_time());
+    for _ in 0..4 * sets {
+        await_frame(&mut due);
+        sleeper.thread().unpark();
+    }
+    cpu_time() - start
+}
+
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().collect();
     let urls = |topic: String| (0..4).map(move |index| format!("{topic}/{index}?qos=sensor&depth=4"));
@@ -44,9 +65,7 @@ fn main() -> Result<()> {
     for set in 0..WARM_UP + sets {
         start = if set == WARM_UP { cpu_time() } else { start };
         for camera in &cameras {
-            // Spread over the period, so that each frame wakes both processes.
-            due = due.max(Instant::now()) + PERIOD / 4;
-            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            await_frame(&mut due);
             let mut frame = camera.loan_on(&stream, CameraFrame::new(1920, 1080, PixelFormat::Nv12))?;
             frame.set_time_meas(i64::from(set));
             frame.publish()?;
@@ -56,8 +75,9 @@ fn main() -> Result<()> {
     let (ours, theirs) = (percent(cpu_time() - start), percent(consumer.answer()?));
     let memory = if stream.is_some() { "device" } else { "host" };
     println!(
-        "{memory} memory: publishers {ours:.3}% of a core, matcher {theirs:.3}%, together {:.3}%",
-        ours + theirs
+        "{memory} memory: publishers {ours:.3}% of a core, matcher {theirs:.3}%, together {:.3}%; floor {:.3}%",
+        ours + theirs,
+        percent(floor(sets))
     );
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{PublishError, Publisher, Sample};
 use crate::error::Result;
-use crate::message::{Message, MessageType};
+use crate::message::{Message, MessageType, NO_BYTES};
 
 /// The message type for sending any `V` within a process, with no serialisation and no copy.
 ///
@@ -46,7 +46,7 @@ impl<V: Send + Sync + 'static> Message for Value<V> {
     }
 
     fn encode(&self) -> [&[u8]; 2] {
-        [&[]; 2]
+        [NO_BYTES; 2]
     }
 
     fn decode(_: &str, _: &[u8], _: usize) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use super::message_type::is_ros_name;
 use super::{
-    AudioFrame, CameraFrame, Container, Encoded, MAX_METADATA, MAX_PAYLOAD, Message, MessageType,
+    AudioFrame, CameraFrame, Container, Encoded, MAX_METADATA, MAX_PAYLOAD, Message, MessageType, NO_BYTES,
     ObjectArray, OccupancyGrid, PointCloud, RawData, Records, Tensor,
 };
 use crate::error::{Result, invalid};
@@ -73,7 +73,7 @@ macro_rules! any_message {
             fn encode(&self) -> [&[u8]; 2] {
                 match self {
                     $(Self::$container(container) => container.encode(),)*
-                    Self::Other(other) => [&other.fields[..other.used], &[]],
+                    Self::Other(other) => [&other.fields[..other.used], NO_BYTES],
                 }
             }
 

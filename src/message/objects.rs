@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{DType, Editor, Message, MessageType, Text, View, named_enum, read_fields};
+use super::{DType, Editor, Message, MessageType, NO_BYTES, Text, View, named_enum, read_fields};
 use crate::error::{Result, invalid};
 
 named_enum! {
@@ -169,7 +169,7 @@ impl Message for ObjectArray {
     }
 
     fn encode(&self) -> [&[u8]; 2] {
-        [bytemuck::bytes_of(&self.shared), &[]]
+        [bytemuck::bytes_of(&self.shared), NO_BYTES]
     }
 
     fn decode(type_name: &str, bytes: &[u8], _: usize) -> Result<Self> {

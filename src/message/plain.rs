@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Editor, Message, MessageType, View, limited, read_fields};
+use super::{Editor, Message, MessageType, NO_BYTES, View, limited, read_fields};
 use crate::error::{Result, invalid};
 
 /// One `T` or several, where `T` is any [`Pod`] struct.
@@ -60,7 +60,7 @@ impl Message for Records {
     }
 
     fn encode(&self) -> [&[u8]; 2] {
-        [bytemuck::bytes_of(self), &[]]
+        [bytemuck::bytes_of(self), NO_BYTES]
     }
 
     fn decode(type_name: &str, bytes: &[u8], _: usize) -> Result<Self> {

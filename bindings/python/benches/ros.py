@@ -6,7 +6,6 @@ Each frame is ready before the clock starts, and each reader sleeps.
 from __future__ import annotations
 
 import array
-import contextlib
 import multiprocessing
 import os
 import statistics
@@ -15,18 +14,18 @@ from typing import Any
 
 import rclpy
 import zerolane as zl
-from rclpy.executors import ExternalShutdownException
+from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
 WIDTH, HEIGHT, FRAMES = 1920, 1080, 60
 
 
 def read_ros(arrivals: Any) -> None:
-    rclpy.init()
+    # Its own handler of SIGTERM can leave it asleep, and the parent waiting.
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     node = rclpy.create_node("reader")
     node.create_subscription(Image, "image", lambda image: arrivals.send((time.monotonic(), image.data[-1])), 10)
-    with contextlib.suppress(ExternalShutdownException):
-        rclpy.spin(node)
+    rclpy.spin(node)
 
 
 def read_zerolane(arrivals: Any) -> None:

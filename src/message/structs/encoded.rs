@@ -8,7 +8,9 @@ use super::cdr::size_of_cdr;
 use super::{CdrReader, CdrWriter, Item, Struct};
 use crate::error::Result;
 use crate::message::msgs::builtin_interfaces::Time;
-use crate::message::{Editor, FrameId, Message, MessageType, View, check_len, limited, read_fields};
+use crate::message::{
+    Editor, FrameId, Message, MessageType, NO_BYTES, View, check_len, limited, read_fields,
+};
 
 /// The message type for a [`Struct`], which travels as ROS 2's CDR. Its publisher has `send`, and its samples `decode`.
 pub struct Cdr<S>(Encoded, PhantomData<fn() -> S>);
@@ -27,7 +29,7 @@ impl Message for Encoded {
     }
 
     fn encode(&self) -> [&[u8]; 2] {
-        [bytemuck::bytes_of(self), &[]]
+        [bytemuck::bytes_of(self), NO_BYTES]
     }
 
     fn decode(type_name: &str, bytes: &[u8], _: usize) -> Result<Self> {
