@@ -129,7 +129,9 @@ fn points_are_slices_of_a_users_struct() {
 fn whole_clouds_convert_as_single_points_do() {
     let mut source = random_cloud(lidar(DType::F32), 3000, 60.0);
     source.edit().set(7, "z", f32::NAN).unwrap();
-    for target in variants(lidar(DType::F64), 3000) {
+    let apart = [("z", DType::F64), ("ring", DType::U16), ("x", DType::F64), ("y", DType::F64)];
+    let schemas = [lidar(DType::F64), PointSchema::new(&apart).unwrap()];
+    for target in schemas.into_iter().flat_map(|schema| variants(schema, 3000)) {
         let (mut bulk, mut single) = (Owned::new(target).unwrap(), Owned::new(target).unwrap());
         bulk.edit().extend(&source.read()).unwrap();
         for (ring, xyz) in source.read().to_xyz().unwrap().into_iter().enumerate() {

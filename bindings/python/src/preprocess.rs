@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use zerolane::{AnyMessage, CameraFrame, DeviceView, DeviceViewMut, Location, Message, Rect, Tensor};
@@ -99,17 +98,9 @@ fn target_of<'py>(out: &Bound<'py, PyAny>) -> PyResult<(Buffer<'py>, Tensor)> {
     {
         return Ok((Buffer::Ours(memory), tensor));
     }
-    if let Ok(array) = out.cast::<PyUntypedArray>()
-        && array.is_c_contiguous()
-        && out.getattr("flags")?.getattr("writeable")?.is_truthy()?
-        && out.getattr("dtype")?.getattr("isnative")?.is_truthy()?
-    {
-        let source = Source::of(out, None)?;
-        // An array whose strides are no multiples of its elements has been copied.
-        if source.start == out.getattr("ctypes")?.getattr("data")?.extract::<u64>()? {
-            let tensor = source.layout;
-            return Ok((Buffer::Theirs(source), tensor));
-        }
+    if let Some(source) = Source::in_place(out)? {
+        let tensor = source.layout;
+        return Ok((Buffer::Theirs(source), tensor));
     }
     Err(usage!("out has to be a Tensor loan, or a writable, contiguous NumPy array"))
 }

@@ -1,10 +1,12 @@
 //! NumPy's structured arrays, which are how points, objects and plain structs look.
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use zerolane::{AnyMessage, DType, MessageType, Object, PointCloud, PointField, PointSchema, Tensor};
 
+use crate::cell::GilCell;
 use crate::containers::cloud_of;
 use crate::errors::{OrRaise, usage};
 use crate::fields::dtype;
@@ -57,7 +59,23 @@ pub fn dtype_of<'py>(
 
 /// The schema of a structured dtype, or of anything that NumPy makes one of.
 pub fn schema_of(given: &Bound<'_, PyAny>) -> PyResult<PointSchema> {
-    let described = PyArrayDescr::new(given.py(), given)?;
+    /// A dtype comes with its names, since those can be assigned to.
+    type Known = (Py<PyArrayDescr>, Py<PyAny>, PointSchema);
+    static LAST: GilCell<Option<Known>> = GilCell::new(None);
+    let (py, described) = (given.py(), PyArrayDescr::new(given.py(), given)?);
+    let names = described.getattr(intern!(py, "names"))?;
+    if let Some((dtype, its_names, schema)) = &*LAST.borrow(py)
+        && dtype.is(&described)
+        && its_names.is(&names)
+    {
+        return Ok(*schema);
+    }
+    let schema = read_schema(&described)?;
+    let _dropped_after_the_borrow = LAST.borrow(py).replace((described.unbind(), names.unbind(), schema));
+    Ok(schema)
+}
+
+fn read_schema(described: &Bound<'_, PyArrayDescr>) -> PyResult<PointSchema> {
     let Some(names) = described.names() else {
         return PointSchema::xyz(dtype(described.as_any())?, &[]).or_raise();
     };
@@ -96,13 +114,16 @@ pub fn source<'py>(array: &Bound<'py, PyAny>, kind: &Type) -> PyResult<(Source<'
 /// A structured array, or floats whose last dimension is x, y, z and perhaps intensity, as a cloud.
 pub fn points<'py>(array: &Bound<'py, PyAny>, stream: Option<usize>) -> PyResult<(Source<'py>, PointCloud)> {
     let described = array
-        .getattr_opt("dtype")?
+        .getattr_opt(intern!(array.py(), "dtype"))?
         .filter(|given| given.cast::<PyArrayDescr>().is_ok_and(PyArrayDescrMethods::has_fields));
     if let Some(described) = described {
         let source = as_bytes(array, &described)?;
         return Ok((
             source,
-            cloud_of(schema_of(&described)?, &array.getattr("shape")?.extract::<Vec<_>>()?)?,
+            cloud_of(
+                schema_of(&described)?,
+                &array.getattr(intern!(array.py(), "shape"))?.extract::<Vec<_>>()?,
+            )?,
         ));
     }
     let source = Source::of(array, stream)?;

@@ -90,6 +90,16 @@ impl<'py> Source<'py> {
         Self::of_numpy(array.map_err(|cause| usage!("that is no array: {cause}"))?.cast()?)
     }
 
+    /// A contiguous NumPy array that can be written where it lies, if `object` is one.
+    pub fn in_place(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
+        let Ok(array) = object.cast::<PyUntypedArray>() else { return Ok(None) };
+        // SAFETY: it is an array, and we hold the GIL.
+        let (first, flags) = unsafe { ((*array.as_array_ptr()).data as u64, (*array.as_array_ptr()).flags) };
+        let suits = array.is_c_contiguous() && flags & numpy::npyffi::NPY_ARRAY_WRITEABLE != 0;
+        // One with swapped bytes or odd strides has been copied.
+        Ok(suits.then(|| Self::of(object, None)).transpose()?.filter(|source| source.start == first))
+    }
+
     /// A contiguous array's elements, as a row of bytes for each.
     pub fn of_records(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
         assert!(array.is_c_contiguous());

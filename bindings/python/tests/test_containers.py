@@ -41,6 +41,15 @@ def test_a_cloud_is_a_structured_array(pair, shape):
         cloud.field("ring")
 
 
+def test_a_dtype_whose_fields_are_renamed_is_read_again(pair):
+    pub, sub = pair(zl.PointCloud)
+    points = np.zeros(3, [("x", "f4"), ("y", "f4"), ("z", "f4"), ("i", "f4")])
+    for names in [("x", "y", "z", "i"), ("x", "y", "z", "intensity")]:
+        points.dtype.names = names
+        pub.publish(points)
+        assert sub.recv(LONG).dtype.names == names
+
+
 @pytest.mark.parametrize("columns", [False, True])
 def test_quantising_drops_what_is_outside_and_reads_back_as_floats(pair, columns):
     pub, sub = pair(zl.PointCloud)

@@ -144,6 +144,7 @@ def test_mistakes_are_named():
         (lambda: preprocess(pixels), "needs format="),
         (lambda: preprocess(pixels[..., 0], format="bayer_rggb8"), "not an RGB, YUV or mono"),
         (lambda: preprocess(pixels, frozen, format="rgb8"), "writable"),
+        (lambda: preprocess(pixels, frozen.astype(">f4"), format="rgb8"), "writable"),
         (lambda: preprocess(pixels, np.zeros((1, 4, 4, 3), np.float32), format="rgb8"), r"of shape \[1, 3, 4, 4\]"),
         (lambda: preprocess(pixels, frozen.copy(), 1, format="rgb8"), "no picture 1"),
         (lambda: zl.Preprocess(4, 4, dtype="uint8", layout="NHWC")(pixels, pixels, format="rgb8"), "overlap"),

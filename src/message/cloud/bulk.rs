@@ -3,10 +3,11 @@
 //! Points are taken a block at a time and a field at a time, so that each inner loop has one type and one stride.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use fearless_simd::{Level, dispatch};
 
-use super::{PointCloud, PointField};
+use super::{Extent, PointCloud, PointField};
 use crate::error::{Result, invalid};
 use crate::message::{DType, Editor, View};
 
@@ -60,16 +61,14 @@ impl View<'_, PointCloud> {
     }
 }
 
-/// Reads one field of successive points. The last may end with that field, so it is read apart.
+/// Reads one field of successive points. The payload may end with that field, so the last point can be a short one.
 #[inline(always)]
 fn read_all<const N: usize, V>(
     values: &mut [V],
     (from, stride): (&[u8], usize),
     convert: impl Fn([u8; N]) -> V,
 ) {
-    let Some((last, values)) = values.split_last_mut() else { return };
     let read = |bytes: &[u8]| convert(*bytes.first_chunk().expect("a field lies within its point"));
-    *last = read(&from[values.len() * stride..]);
     let mut with = |stride| {
         values.iter_mut().zip(from.chunks_exact(stride)).for_each(|(value, bytes)| *value = read(bytes))
     };
@@ -79,14 +78,54 @@ fn read_all<const N: usize, V>(
         16 => with(16),
         other => with(other),
     }
+    if let Some((last, others)) = values.split_last_mut() {
+        *last = read(&from[others.len() * stride..]);
+    }
 }
 
-/// Writes one field of the picked points, likewise.
+/// The indices of the points that lie within `extent`, among the first `count`. Returns how many those are.
 #[inline(always)]
-fn write_all<const N: usize>(values: &[[u8; N]; BLOCK], picked: &[u16], (to, stride): (&mut [u8], usize)) {
+fn pick(extent: &Extent, [xs, ys, zs]: &Block, count: usize, picked: &mut [u16; BLOCK]) -> usize {
+    /// The places of each byte's set bits.
+    static SET_BITS: LazyLock<[[u16; 8]; 256]> = LazyLock::new(|| {
+        std::array::from_fn(|byte| {
+            let mut set = (0..8).filter(|bit| byte >> bit & 1 == 1);
+            std::array::from_fn(|_| set.next().unwrap_or(0))
+        })
+    });
+    /// Multiplying by it brings the lowest bits of eight bytes together in the highest one.
+    const GATHERER: u64 = 0x0102_0408_1020_4080;
+    let (mut inside, mut kept, set_bits) = ([0_u8; BLOCK], 0, &*SET_BITS);
+    for (((inside, &x), &y), &z) in inside[..count].iter_mut().zip(xs).zip(ys).zip(zs) {
+        *inside = extent.contains([x, y, z]).into();
+    }
+    for (first, eight) in (0..).step_by(8).zip(inside.as_chunks().0) {
+        let bits = u64::from_le_bytes(*eight).wrapping_mul(GATHERER) >> 56;
+        picked[kept..kept + 8].copy_from_slice(&set_bits[bits as usize].map(|bit| first + bit));
+        kept += bits.count_ones() as usize;
+    }
+    kept
+}
+
+/// The `int16` that stands for a coordinate, in the low bits.
+#[inline(always)]
+fn quantizer((centre, step): (f64, f64)) -> impl Fn(f64) -> u64 {
+    let scale = step.recip();
+    move |value| ((value - centre) * scale + ROUNDER).to_bits() & 0xffff
+}
+
+/// Writes the first `len` bytes of the picked values into successive points, of which the last can again be short.
+#[inline(always)]
+fn write_all<const N: usize>(
+    values: &[[u8; N]; BLOCK],
+    len: usize,
+    picked: &[u16],
+    (to, stride): (&mut [u8], usize),
+) {
     let Some((last, picked)) = picked.split_last() else { return };
-    let write =
-        |(&index, bytes): (&u16, &mut [u8])| bytes[..N].copy_from_slice(&values[usize::from(index) % BLOCK]);
+    let write = |(&index, bytes): (&u16, &mut [u8])| {
+        bytes[..len].copy_from_slice(&values[usize::from(index) % BLOCK][..len])
+    };
     write((last, &mut to[picked.len() * stride..]));
     picked.iter().zip(to.chunks_exact_mut(stride)).for_each(write);
 }
@@ -103,7 +142,7 @@ fn convert_all<const N: usize>(values: &[f64; BLOCK], convert: impl Fn(f64) -> [
 fn gather<const N: usize>(count: usize, picked: &[u16], from: (&[u8], usize), to: (&mut [u8], usize)) {
     let mut values = [[0; N]; BLOCK];
     read_all(&mut values[..count], from, |bytes| bytes);
-    write_all(&values, picked, to);
+    write_all(&values, N, picked, to);
 }
 
 impl Editor<'_, PointCloud> {
@@ -144,6 +183,11 @@ impl Editor<'_, PointCloud> {
             ours.overlaps() || pairs.iter().map(|(field, ..)| field.size()).sum::<usize>() < ours.step();
         let (needs_xyz, bounds) =
             (cloud.bounds().is_some() || pairs.iter().any(|pair| pair.2), cloud.bounds());
+        // Quantised coordinates that lie side by side are written as one field.
+        let trio = bounds.zip(ours.coordinates().ok()).filter(|(_, [x, y, z])| {
+            !cloud.is_in_columns() && !ours.overlaps() && [y.offset, z.offset] == [x.offset + 2, x.offset + 4]
+        });
+        pairs.retain(|(field, ..)| trio.is_none() || ours.axis(field).is_none());
         let (mut block, mut picked) =
             ([[0.0; BLOCK]; 3], std::array::from_fn::<_, BLOCK, _>(|index| index as u16));
 
@@ -153,21 +197,23 @@ impl Editor<'_, PointCloud> {
                 source.load(&points, &mut block)?;
             }
             if let Some(extent) = bounds {
-                kept = 0;
-                let ([xs, ys, zs], mut inside) = (&block, [0_u8; BLOCK]);
-                for (((inside, &x), &y), &z) in inside.iter_mut().zip(xs).zip(ys).zip(zs) {
-                    *inside = extent.contains([x, y, z]).into();
-                }
-                for (index, &inside) in inside[..points.len()].iter().enumerate() {
-                    picked[kept % BLOCK] = index as u16;
-                    kept += usize::from(inside);
-                }
+                kept = pick(&extent, &block, points.len(), &mut picked);
                 dropped += points.len() - kept;
             }
             let (first, picked) = (cloud.count(), &picked[..kept]);
             cloud = cloud.grown(kept)?;
             if has_gaps {
                 self.zero(first..first + kept);
+            }
+            if let Some((extent, [x, ..])) = trio.filter(|_| kept > 0) {
+                let ([of_x, of_y, of_z], [xs, ys, zs]) =
+                    ([0, 1, 2].map(|axis| quantizer(extent.grid(axis))), &block);
+                let mut joined = [[0; 8]; BLOCK];
+                for (((bytes, &x), &y), &z) in joined.iter_mut().zip(xs).zip(ys).zip(zs) {
+                    *bytes = (of_x(x) | of_y(y) << 16 | of_z(z) << 32).to_le_bytes();
+                }
+                let (start, stride) = cloud.locate(x, first);
+                write_all(&joined, 6, picked, (&mut self.room[start..], stride));
             }
             for &(field, theirs, converts) in pairs.iter().filter(|_| kept > 0) {
                 if let Some(axis) = ours.axis(field).filter(|_| converts) {
@@ -206,14 +252,12 @@ impl Editor<'_, PointCloud> {
     ) -> Result<()> {
         let ((start, stride), grid) = (self.locate(field, first), self.grid_of(field));
         let (dtype, to) = (field.dtype, (&mut self.room[start..], stride));
-        match (dtype, grid.map(|(centre, step)| (centre, step.recip()))) {
-            (_, Some((centre, scale))) => {
-                let stored =
-                    |value: f64| (((value - centre) * scale + ROUNDER).to_bits() as u16).to_le_bytes();
-                write_all(&convert_all(values, stored), picked, to);
+        match (dtype, grid.map(quantizer)) {
+            (_, Some(stored)) => {
+                write_all(&convert_all(values, |value| (stored(value) as u16).to_le_bytes()), 2, picked, to);
             }
             (DType::F32, _) => {
-                write_all(&convert_all(values, |value| (value as f32).to_le_bytes()), picked, to)
+                write_all(&convert_all(values, |value| (value as f32).to_le_bytes()), 4, picked, to)
             }
             (other, _) => {
                 let mut pairs = picked.iter().zip(to.0.chunks_mut(stride));

@@ -1,6 +1,7 @@
 //! Sorting a cloud's points into cubes, for downsampling.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 use memmap2::{Advice, MmapMut};
@@ -64,45 +65,62 @@ impl Voxels {
     }
 }
 
-/// An open hash table, whose entries are a voxel's number plus one, or 0. A standard map would not let us fetch a
-/// block's entries ahead, and their cache misses are most of the work.
+/// An open hash table. A standard map would not let us fetch a block's entries ahead, and their cache misses are most of the work.
 struct Table {
+    /// 0, or a voxel's number plus one, with a tag in the bits above it. Tags spare most looks at the wrong voxel.
     entries: Zeroed,
     /// A power of two.
     len: usize,
     /// Random, so that no cloud can be made to collide.
     factors: [u64; 4],
+    /// The bits of an entry that no number needs.
+    tag_bits: u32,
+}
+
+/// Where the search for each cell of a block starts, and its tag.
+struct Hashes {
+    places: [usize; BLOCK],
+    tags: [u32; BLOCK],
 }
 
 impl Table {
+    /// With room for `capacity` voxels, whose numbers stay below `most`.
     #[inline(always)]
-    fn of(voxels: &[Voxel], capacity: usize) -> Result<Self> {
+    fn of(voxels: &[Voxel], capacity: usize, most: usize) -> Result<Self> {
         let (len, random) =
             ((SPARSITY * capacity).next_power_of_two(), foldhash::quality::RandomState::default());
         let factors = [0, 1, 2, 3].map(|index| random.hash_one(index) | 1);
-        let mut table = Self { entries: Zeroed::new::<u32>(len)?, len, factors };
-        let place_of = table.hasher();
-        let entries = table.entries.items::<u32>(len);
-        for (number, voxel) in (1..).zip(voxels) {
-            let mut place = place_of(voxel.cell);
-            while entries[place] != 0 {
-                place = (place + 1) & (len - 1);
+        let tag_bits = u32::MAX.unbounded_shl(usize::BITS - most.leading_zeros());
+        let mut table = Self { entries: Zeroed::new::<u32>(len)?, len, factors, tag_bits };
+        let (mut hashes, mut number) = (Hashes { places: [0; BLOCK], tags: [0; BLOCK] }, 0);
+        for voxels in voxels.chunks(BLOCK) {
+            table.hash(voxels.iter().map(|voxel| voxel.cell), &mut hashes);
+            let entries = table.entries.items::<u32>(len);
+            for (&(mut place), tag) in hashes.places[..voxels.len()].iter().zip(&hashes.tags) {
+                while entries[place] != 0 {
+                    place = (place + 1) & (len - 1);
+                }
+                number += 1;
+                entries[place] = tag | number;
             }
-            entries[place] = number;
         }
         Ok(table)
     }
 
+    /// It also brings their entries into the cache, by loads that depend on nothing and so overlap.
     #[inline(always)]
-    fn hasher(&self) -> impl Fn([u32; 3]) -> usize + use<> {
-        let ([a, b, c, d], shift) = (self.factors, 64 - self.len.ilog2());
-        move |[x, y, z]| {
+    fn hash(&mut self, cells: impl ExactSizeIterator<Item = [u32; 3]>, hashes: &mut Hashes) {
+        let ([a, b, c, d], bits, count) = (self.factors, self.len.ilog2(), cells.len());
+        for ((place, tag), [x, y, z]) in hashes.places.iter_mut().zip(&mut hashes.tags).zip(cells) {
             let sum = a
                 .wrapping_mul(x.into())
                 .wrapping_add(b.wrapping_mul(y.into()))
                 .wrapping_add(c.wrapping_mul(z.into()));
-            ((sum ^ sum >> 32).wrapping_mul(d) >> shift) as usize
+            let hash = (sum ^ sum >> 32).wrapping_mul(d);
+            (*place, *tag) = ((hash >> (64 - bits)) as usize, (hash << bits >> 32) as u32 & self.tag_bits);
         }
+        let entries = self.entries.items::<u32>(self.len);
+        std::hint::black_box(hashes.places[..count].iter().fold(0, |all, &place| all ^ entries[place]));
     }
 }
 
@@ -113,12 +131,13 @@ impl View<'_, PointCloud> {
         let mut found =
             Voxels { voxels: Zeroed::new::<Voxel>(most)?, firsts: Zeroed::new::<u32>(most)?, len: 0 };
         let (voxels, firsts) = (found.voxels.items::<Voxel>(most), found.firsts.items::<u32>(most));
-        let (mut table, mut len) = (Table::of(&[], most.clamp(1, 1 << 15))?, 0);
-        let (mut block, mut cells, mut places) = ([[0.0; BLOCK]; 3], [[0_u32; BLOCK]; 3], [0_usize; BLOCK]);
+        let (mut table, mut len) = (Table::of(&[], most.clamp(1, 1 << 15), most)?, 0);
+        let (mut block, mut cells) = ([[0.0; BLOCK]; 3], [[0_u32; BLOCK]; 3]);
+        let mut hashes = Hashes { places: [0; BLOCK], tags: [0; BLOCK] };
         for points in self.blocks() {
             // It grows with the voxels, so that few stay in the cache.
             if SPARSITY * (len + points.len()) > table.len {
-                table = Table::of(&voxels[..len], most.min(8 * table.len / SPARSITY))?;
+                table = Table::of(&voxels[..len], most.min(8 * table.len / SPARSITY), most)?;
             }
             self.load(&points, &mut block)?;
             let mut in_range = [true; BLOCK];
@@ -129,21 +148,20 @@ impl View<'_, PointCloud> {
                         ((floor + ROUNDER).to_bits() as u32, *in_range & (floor.abs() < f64::from(i32::MAX)));
                 }
             }
-            let (cell_of, place_of) =
-                (|index: usize| cells.each_ref().map(|axis| axis[index]), table.hasher());
-            places.iter_mut().enumerate().for_each(|(index, place)| *place = place_of(cell_of(index)));
-            let (places, mask, entries) =
-                (&places[..points.len()], table.len - 1, table.entries.items::<u32>(table.len));
-            // Loads that depend on nothing overlap. An empty entry reads the first voxel, which spares a branch.
-            let last_word = |place: usize| voxels[entries[place].saturating_sub(1) as usize].sum[2].to_bits();
-            let first_word =
-                |place: usize| u64::from(voxels[entries[place].saturating_sub(1) as usize].count);
-            std::hint::black_box(places.iter().fold(0, |all, &place| all ^ entries[place]));
-            std::hint::black_box(
-                places.iter().fold(0, |all, &place| all ^ first_word(place) ^ last_word(place)),
-            );
+            let cell_of = |index: usize| cells.each_ref().map(|axis| axis[index]);
+            table.hash((0..points.len().min(BLOCK)).map(cell_of), &mut hashes);
+            let (mask, tag_bits, entries) =
+                (table.len - 1, table.tag_bits, table.entries.items::<u32>(table.len));
+            let searches = hashes.places[..points.len()].iter().zip(&hashes.tags);
+            // Likewise both ends of the voxels. Where the tag differs it reads the first one, which spares a branch.
+            std::hint::black_box(searches.clone().fold(0, |all, (&place, tag)| {
+                let number = entries[place] ^ tag;
+                let voxel = &voxels
+                    [select_unpredictable(number & tag_bits == 0, number.saturating_sub(1), 0) as usize];
+                all ^ u64::from(voxel.count) ^ voxel.sum[2].to_bits()
+            }));
 
-            for (index, &(mut place)) in places.iter().enumerate() {
+            for (index, (&(mut place), tag)) in searches.enumerate() {
                 let (cell, point) = (cell_of(index), block.each_ref().map(|axis| axis[index]));
                 if !in_range[index] && point.iter().all(|value| value.is_finite()) {
                     return Err(invalid!(
@@ -154,25 +172,22 @@ impl View<'_, PointCloud> {
                     continue;
                 }
                 loop {
-                    match voxels.get_mut((entries[place] as usize).wrapping_sub(1)) {
-                        Some(voxel)
-                            if (0..3).fold(0, |all, axis| all | voxel.cell[axis] ^ cell[axis]) != 0 =>
-                        {
-                            place = (place + 1) & mask;
-                            continue;
-                        }
-                        Some(voxel) => {
-                            voxel.count += 1;
-                            voxel.sum = [0, 1, 2].map(|axis| voxel.sum[axis] + point[axis]);
-                        }
-                        None => {
-                            (voxels[len], firsts[len]) =
-                                (Voxel { cell, count: 1, sum: point }, (points.start + index) as u32);
-                            len += 1;
-                            entries[place] = len as u32;
-                        }
+                    if entries[place] == 0 {
+                        (voxels[len], firsts[len]) =
+                            (Voxel { cell, count: 1, sum: point }, (points.start + index) as u32);
+                        len += 1;
+                        entries[place] = tag | len as u32;
+                        break;
                     }
-                    break;
+                    // Another tag leaves a number that no voxel has.
+                    if let Some(voxel) = voxels.get_mut((entries[place] ^ tag) as usize - 1)
+                        && (0..3).fold(0, |all, axis| all | voxel.cell[axis] ^ cell[axis]) == 0
+                    {
+                        voxel.count += 1;
+                        voxel.sum = [0, 1, 2].map(|axis| voxel.sum[axis] + point[axis]);
+                        break;
+                    }
+                    place = (place + 1) & mask;
                 }
             }
         }

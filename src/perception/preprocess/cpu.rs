@@ -17,17 +17,20 @@ pub(super) fn run(job: &Job, frame: &[u8], target: &mut [u8]) {
 
 /// Picks bytes out of one vector's worth of a row.
 struct Shuffle<S: Simd> {
-    picks: S::u8s,
+    /// For the left pixels and the right ones.
+    picks: [S::u8s; 2],
     /// From the start of that channel's row.
-    start: usize,
-    channel: usize,
+    start: u32,
+    channel: u32,
 }
 
 /// One vector's worth of the target's row.
 struct Block<S: Simd> {
     weights: S::f32s,
-    /// How many shuffles make the left pixels, and how many the right ones, which may not be needed.
-    shuffles: [usize; 2],
+    /// How many shuffles make it.
+    shuffles: usize,
+    /// Whether the right pixels have any weight.
+    blends: bool,
 }
 
 struct Sampler<'a, S: Simd> {
@@ -75,7 +78,7 @@ impl<'a, S: Simd> Sampler<'a, S> {
         let lead =
             std::array::from_fn(|channel| job.source[channel].offset - job.source[leaders[channel]].offset);
         let count = (job.x.to_count as usize).div_ceil(S::f32s::LEN);
-        let (blocks, shuffles) = (Vec::with_capacity(count), Vec::with_capacity(8 * count));
+        let (blocks, shuffles) = (Vec::with_capacity(count), Vec::with_capacity(4 * count));
         let mut sampler = Self { simd, job, frame, blocks, shuffles, lead };
         for first in (0..job.x.to_count).step_by(S::f32s::LEN) {
             let (mut weights, mut columns) = (S::f32s::splat(simd, 0.0), [S::u32s::splat(simd, 0); 2]);
@@ -83,39 +86,39 @@ impl<'a, S: Simd> Sampler<'a, S> {
                 ([columns[0][lane], columns[1][lane]], weights[lane]) =
                     job.x.taps((first + lane as u32).min(job.x.to_count - 1));
             }
-            let left = sampler.add_shuffles(columns[0], leaders);
-            let right =
-                if weights.reduce_max() > 0.0 { sampler.add_shuffles(columns[1], leaders) } else { 0 };
-            sampler.blocks.push(Block { weights, shuffles: [left, right] });
+            let blends = weights.reduce_max() > 0.0;
+            let shuffles = sampler.add_shuffles([columns[0], columns[usize::from(blends)]], leaders);
+            sampler.blocks.push(Block { weights, shuffles, blends });
         }
         sampler
     }
 
-    /// Returns how many shuffles it takes to fetch those columns, which ascend.
+    /// Returns how many shuffles it takes to fetch those left and right columns, which ascend. A pair is
+    /// 13 bytes long at most, so it fits any vector.
     #[inline(always)]
-    fn add_shuffles(&mut self, columns: S::u32s, leaders: [usize; 3]) -> usize {
+    fn add_shuffles(&mut self, columns: [S::u32s; 2], leaders: [usize; 3]) -> usize {
         /// Out of range, so the shuffle gives 0.
         const NOTHING: u8 = 0xff;
         let before = self.shuffles.len();
         for leader in (0..3).filter(|leader| leaders.contains(leader)) {
             let mut current: Option<Shuffle<S>> = None;
             for lane in 0..S::u32s::LEN {
-                let bytes = std::array::from_fn::<_, 3, _>(|channel| {
+                let byte = |side: usize, channel: usize| {
                     let from = self.job.source[channel];
-                    let byte =
-                        (columns[lane] >> from.x_shift) as usize * from.step as usize + self.lead[channel];
-                    (leaders[channel] == leader).then_some(byte)
+                    (columns[side][lane] >> from.x_shift) as usize * from.step as usize + self.lead[channel]
+                };
+                let channels = (0..3).filter(|&channel| leaders[channel] == leader);
+                let (low, high) = channels.clone().fold((usize::MAX, 0), |(low, high), channel| {
+                    (low.min(byte(0, channel)), high.max(byte(1, channel)))
                 });
-                let (low, high) = bytes
-                    .iter()
-                    .flatten()
-                    .fold((usize::MAX, 0), |(low, high), &byte| (low.min(byte), high.max(byte)));
-                self.shuffles.extend(current.take_if(|shuffle| high >= shuffle.start + S::u8s::LEN));
-                let picks = S::u8s::splat(self.simd, NOTHING);
-                let shuffle = current.get_or_insert(Shuffle { picks, start: low, channel: leader });
-                for (channel, byte) in bytes.into_iter().enumerate() {
-                    shuffle.picks[4 * lane + channel] =
-                        byte.map_or(NOTHING, |byte| (byte - shuffle.start) as u8);
+                self.shuffles.extend(current.take_if(|shuffle| high >= shuffle.start as usize + S::u8s::LEN));
+                let picks = [S::u8s::splat(self.simd, NOTHING); 2];
+                let shuffle =
+                    current.get_or_insert(Shuffle { picks, start: low as u32, channel: leader as u32 });
+                for channel in channels {
+                    for (side, picks) in shuffle.picks.iter_mut().enumerate() {
+                        picks[4 * lane + channel] = (byte(side, channel) - shuffle.start as usize) as u8;
+                    }
                 }
             }
             self.shuffles.extend(current);
@@ -123,17 +126,25 @@ impl<'a, S: Simd> Sampler<'a, S> {
         self.shuffles.len() - before
     }
 
+    /// The left pixels, and with 2 `SIDES` the right ones.
     #[inline(always)]
-    fn fetch(&self, shuffles: &[Shuffle<S>], rows: &[usize; 3]) -> [S::f32s; 3] {
-        let mut bytes = S::u8s::splat(self.simd, 0);
+    fn fetch<const SIDES: usize>(&self, shuffles: &[Shuffle<S>], rows: &[&[u8]; 4]) -> [S::u8s; SIDES] {
+        let mut sides = [S::u8s::splat(self.simd, 0); SIDES];
         for shuffle in shuffles {
-            let start = rows[shuffle.channel] + shuffle.start;
-            let window = match self.frame.get(start..start + S::u8s::LEN) {
+            let (row, start) = (rows[shuffle.channel as usize % 4], shuffle.start as usize);
+            let window = match row.get(start..start + S::u8s::LEN) {
                 Some(window) => S::u8s::from_slice(self.simd, window),
-                None => S::u8s::from_slice(self.simd, &padded(&self.frame[start..])[..S::u8s::LEN]),
+                None => S::u8s::from_slice(self.simd, &padded(&row[start..])[..S::u8s::LEN]),
             };
-            bytes |= window.swizzle_dyn_precise(shuffle.picks);
+            for (bytes, picks) in sides.iter_mut().zip(shuffle.picks) {
+                *bytes |= window.swizzle_dyn_precise(picks);
+            }
         }
+        sides
+    }
+
+    #[inline(always)]
+    fn to_rgb(&self, bytes: S::u8s) -> [S::f32s; 3] {
         let lanes: S::i32s = bytes.bitcast();
         let values = [(lanes & 0xff).to_float(), ((lanes >> 8) & 0xff).to_float(), (lanes >> 16).to_float()];
         if self.job.is_yuv == 0 {
@@ -152,17 +163,21 @@ impl<'a, S: Simd> Sampler<'a, S> {
         if row.number.replace(number) == Some(number) {
             return;
         }
-        let starts = self.job.source.map(|from| from.offset + (number >> from.y_shift) as usize * from.pitch);
+        let [a, b, c] = self
+            .job
+            .source
+            .map(|from| &self.frame[from.offset + (number >> from.y_shift) as usize * from.pitch..]);
+        // A fourth spares the check of an index.
+        let rows = [a, b, c, &[]];
         let mut shuffles = self.shuffles.as_slice();
         for (block, pixels) in self.blocks.iter().zip(&mut row.pixels) {
-            let (left, right);
-            (left, shuffles) = shuffles.split_at(block.shuffles[0]);
-            (right, shuffles) = shuffles.split_at(block.shuffles[1]);
-            let first = self.fetch(left, &starts);
-            *pixels = if right.is_empty() {
-                first
+            let own;
+            (own, shuffles) = shuffles.split_at(block.shuffles);
+            *pixels = if block.blends {
+                let [left, right] = self.fetch(own, &rows);
+                between::<S>(self.to_rgb(left), self.to_rgb(right), block.weights)
             } else {
-                between::<S>(first, self.fetch(right, &starts), block.weights)
+                self.to_rgb(self.fetch::<1>(own, &rows)[0])
             };
         }
     }
@@ -262,5 +277,31 @@ fn narrow(job: &Job, floats: &[f32], start: usize, target: &mut [u8]) {
                 *byte = (even.to_bits() + u32::from(value - (even - ROUNDER) == 0.5)) as u8;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CameraFrame, Container, PixelFormat, Preprocess};
+
+    /// Other processors have the baseline's 16 bytes, where windows end in other places.
+    #[test]
+    fn the_narrowest_vectors_give_what_the_widest_do() {
+        let (mut random, mut compared) = (fastrand::Rng::with_seed(5), 0);
+        for &format in PixelFormat::ALL.iter().cycle().take(20 * PixelFormat::ALL.len()) {
+            let frame = CameraFrame::new(random.u32(1..300), random.u32(1..9), format);
+            let settings = Preprocess::new(random.u32(1..100), 3);
+            let pixels: Vec<_> = (0..frame.payload_len().unwrap()).map(|_| random.u8(..)).collect();
+            let Ok((job, _)) = Job::new(&settings, &frame, pixels.len()) else { continue };
+            let [narrow, wide] = [Level::baseline(), Level::new()].map(|level| {
+                let mut target = vec![f32::NAN; 9 * settings.width as usize];
+                dispatch!(level, simd => convert(simd, &job, &pixels, bytemuck::cast_slice_mut(&mut target)));
+                target
+            });
+            assert!(narrow.iter().zip(wide).all(|(a, b)| (a - b).abs() < 1e-4), "{frame} {settings:?}");
+            compared += 1;
+        }
+        assert_eq!(compared, 20 * 21);
     }
 }
