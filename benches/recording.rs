@@ -9,15 +9,17 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rustix::fs::{FallocateFlags, fallocate};
 use zerolane::{Publisher, RawData};
 
 /// Writes `count` messages of `len` bytes, and returns when it has begun.
 type System = fn(path: &Path, len: usize, count: usize) -> Result<Instant>;
 
-const SYSTEMS: [(&str, System); 3] = [
+const SYSTEMS: [(&str, System); 4] = [
     ("record", record),
-    ("one buffer", |path, len, count| write(path, len, count, 1)),
-    ("256 MiB of buffers", |path, len, count| write(path, len, count, (256 << 20) / len)),
+    ("one buffer", |path, len, count| write(path, len, count, 1, false)),
+    ("256 MiB of buffers", |path, len, count| write(path, len, count, (256 << 20) / len, false)),
+    ("the same, reserved", |path, len, count| write(path, len, count, (256 << 20) / len, true)),
 ];
 
 /// A virtual machine's host takes back pages that have been free for a while, and giving them out again is slow.
@@ -45,9 +47,12 @@ fn record(path: &Path, len: usize, count: usize) -> Result<Instant> {
 }
 
 /// One buffer stays in the processor's cache, as a stream of different messages does not.
-fn write(path: &Path, len: usize, count: usize, buffers: usize) -> Result<Instant> {
+fn write(path: &Path, len: usize, count: usize, buffers: usize, reserves: bool) -> Result<Instant> {
     let source = vec![1; len * buffers];
     let (start, mut file) = (start_with_fresh_pages(path, len * count)?, File::create(path)?);
+    if reserves {
+        fallocate(&file, FallocateFlags::KEEP_SIZE, 0, (len * count) as u64)?;
+    }
     source.chunks(len).cycle().take(count).try_for_each(|message| file.write_all(message))?;
     Ok(start)
 }

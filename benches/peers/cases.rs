@@ -54,6 +54,7 @@ pub enum Side {
 }
 
 impl Side {
+    #[cfg(feature = "zenoh")]
     pub fn role(self) -> &'static str {
         if self == Self::Leader { "listen" } else { "connect" }
     }

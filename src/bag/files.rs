@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -10,6 +9,7 @@ use mcap::records::MessageHeader;
 use mcap::write::PrivateRecordOptions;
 
 use super::buffer::{Batch, Buffer, Entry};
+use super::pieces::Pieces;
 use super::{Compression, NOTE, QOS_KEY, RecorderOptions, TYPE_KEY, failure};
 use crate::error::{Error, Result, invalid};
 use crate::message::MessageType;
@@ -17,8 +17,6 @@ use crate::message::ros::Form;
 
 /// A chunk ends at either. A kill loses the chunk that is open.
 const CHUNK: usize = 4 << 20;
-/// What is written at a time. It is then still in the cache for its CRC.
-const PIECE: usize = 256 << 10;
 const CHUNK_TIME: Duration = Duration::from_millis(500);
 
 /// Reliable and transient-local, as Humble's rosbag2 writes it and later ones read it.
@@ -45,37 +43,6 @@ pub(super) struct Files {
     options: RecorderOptions,
     /// Those that are finished.
     paths: Vec<PathBuf>,
-}
-
-/// A file that takes a piece at a time. Pieces start at multiples of their size, so each is one block of the page cache
-/// and not a dozen small ones.
-struct Pieces {
-    file: BufWriter<File>,
-    at: u64,
-}
-
-impl Write for Pieces {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        let room = PIECE - self.at as usize % PIECE;
-        if room == PIECE {
-            self.file.flush()?;
-        }
-        self.file.write(&bytes[..bytes.len().min(room)]).inspect(|&len| self.at += len as u64)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        self.file.flush()
-    }
-}
-
-impl Seek for Pieces {
-    fn seek(&mut self, to: SeekFrom) -> std::io::Result<u64> {
-        self.file.seek(to).inspect(|&at| self.at = at)
-    }
-
-    fn stream_position(&mut self) -> std::io::Result<u64> {
-        Ok(self.at)
-    }
 }
 
 /// One open file.
@@ -130,8 +97,7 @@ impl Files {
         };
         let start = || -> mcap::McapResult<Part> {
             let file = file?;
-            let mut writer =
-                options.create(Pieces { file: BufWriter::with_capacity(PIECE, file.try_clone()?), at: 0 })?;
+            let mut writer = options.create(Pieces::new(file.try_clone()?))?;
             writer.flush().map(|()| Part { writer, file, ids: HashMap::new(), chunk: None, is_full: false })
         };
         start().map_err(|cause| failure("write", &path, cause))
@@ -158,7 +124,7 @@ impl Files {
 
     fn finish(&mut self, mut part: Part) -> Result<()> {
         part.writer.finish().map_err(|cause| self.failure(cause))?;
-        part.writer.into_inner().flush().map_err(|cause| self.failure(cause.into()))?;
+        part.writer.into_inner().finish().map_err(|cause| self.failure(cause.into()))?;
         self.paths.push(self.path(self.paths.len()));
         Ok(())
     }

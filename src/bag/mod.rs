@@ -2,6 +2,7 @@
 
 mod buffer;
 mod files;
+mod pieces;
 mod playback;
 mod recorder;
 mod spans;
