@@ -9,6 +9,8 @@ use crate::os::clock::{Patience, poll_interval};
 
 /// How long an empty queue is watched before sleeping, so that a burst needs no system calls.
 const SPIN: Duration = Duration::from_micros(2);
+/// While every wait ends in a sleep, only one in this many is begun with a spin.
+const SPIN_EVERY: u8 = 16;
 
 /// A subscriber of any type, as a wait set sees it.
 pub(crate) trait Source: Send + Sync {
@@ -23,12 +25,14 @@ pub(crate) trait Source: Send + Sync {
 pub(crate) struct Waiting {
     /// Since when, and whether it is a GPU that is waited for.
     since: Option<(Instant, bool)>,
+    /// How many waits in a row have slept, modulo `SPIN_EVERY`.
+    sleeps: u8,
 }
 
 impl Waiting {
     #[inline]
     pub fn reset(&mut self) {
-        self.since = None;
+        *self = Self::default();
     }
 
     fn waited(&mut self, unfinished: bool) -> Duration {
@@ -57,7 +61,10 @@ impl Waiting {
             let found = look(arm, &mut unfinished);
             let left = matches!(found, Ok(None)).then(|| patience.left().filter(|_| !stop));
             let Some(Some(left)) = left else {
-                self.since.take_if(|_| left.is_none());
+                if left.is_none() {
+                    *self =
+                        Self { since: None, sleeps: if slept { (self.sleeps + 1) % SPIN_EVERY } else { 0 } };
+                }
                 if slept {
                     bell.remind_poller();
                 }
@@ -68,9 +75,10 @@ impl Waiting {
                 // A sleep with no timer is cheaper to start and to end.
                 stop = give_up(bell.wait((timeout != Duration::MAX).then_some(left))?);
                 (arm, slept) = (false, true);
+            } else if unfinished {
+                arm = poll_interval(self.waited(true)).is_some();
             } else {
-                let waited = self.waited(unfinished);
-                arm = if unfinished { poll_interval(waited).is_some() } else { waited >= SPIN };
+                arm = self.sleeps > 0 || self.waited(false) >= SPIN;
             }
         }
     }
