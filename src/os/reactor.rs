@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::bell::{Bell, new_epoll};
 use super::fork::{PerProcess, PrivateFd};
@@ -18,6 +19,8 @@ type Handler = Arc<dyn Fn() + Send + Sync>;
 
 const RETRY_TOKEN: u64 = 0;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// The descriptors that the kernel's table gets room for at the start.
+const ROOM: u64 = 8192;
 
 struct Reactor {
     epoll: PrivateFd,
@@ -42,6 +45,9 @@ impl Reactor {
         reactor.retry_timer.ring_after(Duration::ZERO)?;
         epoll::add(&reactor.epoll, &reactor.retry_timer, EventData::new_u64(RETRY_TOKEN), EventFlags::IN)
             .or_cannot("watch a timer")?;
+        // Once there is a second thread, each doubling of that table stalls its caller for milliseconds.
+        let highest = getrlimit(Resource::Nofile).current.map_or(ROOM, |limit| limit.min(ROOM)) as i32 - 1;
+        drop(PrivateFd::open(|| rustix::io::fcntl_dupfd_cloexec(&reactor.epoll, highest)));
         let running = reactor.clone();
         worker::spawn("zerolane-io", move || running.run())?;
         Ok(reactor)
@@ -135,5 +141,19 @@ impl<F: AsFd> std::ops::Deref for Watched<F> {
 impl<F: AsFd> Drop for Watched<F> {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_of_descriptors_is_grown_ahead() {
+        REACTOR.get_or_try(Reactor::start).unwrap();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let size: u64 =
+            status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap().trim().parse().unwrap();
+        assert!(size >= getrlimit(Resource::Nofile).current.unwrap().min(ROOM), "{size}");
     }
 }
