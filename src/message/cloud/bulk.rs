@@ -1,4 +1,4 @@
-//! Work on whole clouds: converting between layouts, quantising, and downsampling.
+//! Work on whole clouds: converting between layouts, and quantising.
 //!
 //! Points are taken a block at a time and a field at a time, so that each inner loop has one type and one stride.
 
@@ -243,7 +243,7 @@ impl Editor<'_, PointCloud> {
     }
 
     #[inline(always)]
-    fn store_block(
+    pub(super) fn store_block(
         &mut self,
         field: &PointField,
         first: usize,
@@ -263,59 +263,6 @@ impl Editor<'_, PointCloud> {
                 let mut pairs = picked.iter().zip(to.0.chunks_mut(stride));
                 return pairs
                     .try_for_each(|(&index, bytes)| other.write(values[usize::from(index)].into(), bytes));
-            }
-        }
-        Ok(())
-    }
-
-    /// Leaves one point for each cube of side `voxel` that has any: at their centroid, with the other fields of the
-    /// first of them. Points that are not finite go, and the cloud becomes unorganised.
-    pub fn downsample(&mut self, voxel: f64) -> Result<()> {
-        dispatch!(Level::new(), _simd => self.downsample_vectorised(voxel))
-    }
-
-    #[inline(always)]
-    fn downsample_vectorised(&mut self, voxel: f64) -> Result<()> {
-        if !(voxel.is_normal() && voxel > 0.0) {
-            return Err(invalid!("a voxel's side has to be above 0, not {voxel}"));
-        }
-        let (before, coordinates, mut found) =
-            (**self, self.schema.coordinates()?, self.read().voxels(voxel)?);
-        let (voxels, firsts) = found.slices();
-        let (after, step) = (before.unorganized(voxels.len() as u32).with_dense(true), before.schema.step());
-        // Voxels are in the order of their first points, so no point is overwritten before it has been moved.
-        let moves = || {
-            firsts
-                .iter()
-                .map(|&first| first as usize)
-                .enumerate()
-                .skip_while(|(to, from)| to == from && before.row_padding() == 0)
-        };
-        if before.is_in_columns() {
-            for field in before.schema.fields() {
-                for (to, from) in moves() {
-                    let from = before.locate(field, from).0;
-                    self.room.copy_within(from..from + field.size(), after.locate(field, to).0);
-                }
-            }
-        } else {
-            let mut with = |step| {
-                for (to, from) in moves().map(|(to, from)| (to * step, before.record(from))) {
-                    self.room.copy_within(from..from + step, to);
-                }
-            };
-            if step == 16 { with(16) } else { with(step) }
-        }
-        self.set_message(after)?;
-        let (all, mut centres) = (std::array::from_fn::<_, BLOCK, _>(|index| index as u16), [0.0; BLOCK]);
-        for (number, voxels) in voxels.chunks(BLOCK).enumerate() {
-            for (axis, field) in coordinates.into_iter().enumerate() {
-                let whole = !field.dtype.is_float() && after.bounds().is_none();
-                for (centre, voxel) in centres.iter_mut().zip(voxels) {
-                    let mean = voxel.sum[axis] / f64::from(voxel.count);
-                    *centre = if whole { mean.round() } else { mean };
-                }
-                self.store_block(field, number * BLOCK, &all[..voxels.len()], &centres)?;
             }
         }
         Ok(())

@@ -1,25 +1,26 @@
-//! Sorting a cloud's points into cubes, for downsampling.
+//! Downsampling: sorting a cloud's points into cubes, and leaving one for each.
 
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
+use fearless_simd::{Level, dispatch};
 use memmap2::{Advice, MmapMut};
 
 use super::PointCloud;
 use super::bulk::{BLOCK, ROUNDER};
 use crate::error::{OsContext, Result, invalid};
-use crate::message::View;
+use crate::message::{Editor, View};
 
 /// A table has at least this many entries for each voxel.
 const SPARSITY: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Voxel {
+struct Voxel {
     cell: [u32; 3],
-    pub count: u32,
-    pub sum: [f64; 3],
+    count: u32,
+    sum: [f64; 3],
 }
 
 /// Zeroed memory. Where it is large, page faults and TLB misses would take most of the time, so it asks for huge pages.
@@ -52,7 +53,7 @@ impl Zeroed {
 }
 
 /// The cubes that have points, in the order of their first ones.
-pub(super) struct Voxels {
+struct Voxels {
     voxels: Zeroed,
     firsts: Zeroed,
     len: usize,
@@ -60,7 +61,7 @@ pub(super) struct Voxels {
 
 impl Voxels {
     /// Each voxel, and the number of its first point.
-    pub fn slices(&mut self) -> (&[Voxel], &[u32]) {
+    fn slices(&mut self) -> (&[Voxel], &[u32]) {
         (self.voxels.items(self.len), self.firsts.items(self.len))
     }
 }
@@ -126,7 +127,7 @@ impl Table {
 
 impl View<'_, PointCloud> {
     #[inline(always)]
-    pub(super) fn voxels(&self, side: f64) -> Result<Voxels> {
+    fn voxels(&self, side: f64) -> Result<Voxels> {
         let most = self.count();
         let mut found =
             Voxels { voxels: Zeroed::new::<Voxel>(most)?, firsts: Zeroed::new::<u32>(most)?, len: 0 };
@@ -192,5 +193,60 @@ impl View<'_, PointCloud> {
             }
         }
         Ok(Voxels { len, ..found })
+    }
+}
+
+impl Editor<'_, PointCloud> {
+    /// Leaves one point for each cube of side `voxel` that has any: at their centroid, with the other fields of the
+    /// first of them. Points that are not finite go, and the cloud becomes unorganised.
+    pub fn downsample(&mut self, voxel: f64) -> Result<()> {
+        dispatch!(Level::new(), _simd => self.downsample_vectorised(voxel))
+    }
+
+    #[inline(always)]
+    fn downsample_vectorised(&mut self, voxel: f64) -> Result<()> {
+        if !(voxel.is_normal() && voxel > 0.0) {
+            return Err(invalid!("a voxel's side has to be above 0, not {voxel}"));
+        }
+        let (before, coordinates, mut found) =
+            (**self, self.schema.coordinates()?, self.read().voxels(voxel)?);
+        let (voxels, firsts) = found.slices();
+        let (after, step) = (before.unorganized(voxels.len() as u32).with_dense(true), before.schema.step());
+        // Voxels are in the order of their first points, so no point is overwritten before it has been moved.
+        let moves = || {
+            firsts
+                .iter()
+                .map(|&first| first as usize)
+                .enumerate()
+                .skip_while(|(to, from)| to == from && before.row_padding() == 0)
+        };
+        if before.is_in_columns() {
+            for field in before.schema.fields() {
+                for (to, from) in moves() {
+                    let from = before.locate(field, from).0;
+                    self.room.copy_within(from..from + field.size(), after.locate(field, to).0);
+                }
+            }
+        } else {
+            let mut with = |step| {
+                for (to, from) in moves().map(|(to, from)| (to * step, before.record(from))) {
+                    self.room.copy_within(from..from + step, to);
+                }
+            };
+            if step == 16 { with(16) } else { with(step) }
+        }
+        self.set_message(after)?;
+        let (all, mut centres) = (std::array::from_fn::<_, BLOCK, _>(|index| index as u16), [0.0; BLOCK]);
+        for (number, voxels) in voxels.chunks(BLOCK).enumerate() {
+            for (axis, field) in coordinates.into_iter().enumerate() {
+                let whole = !field.dtype.is_float() && after.bounds().is_none();
+                for (centre, voxel) in centres.iter_mut().zip(voxels) {
+                    let mean = voxel.sum[axis] / f64::from(voxel.count);
+                    *centre = if whole { mean.round() } else { mean };
+                }
+                self.store_block(field, number * BLOCK, &all[..voxels.len()], &centres)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -65,11 +65,10 @@ impl Schema {
                 // Some recorders list a type once for each use.
                 current = Some(full_name(nested.trim(), name)).filter(|name| !sections.contains_key(name));
                 sections.extend(current.clone().map(|name| (name, Vec::new())));
-            } else if !line.starts_with("===") {
-                current
-                    .iter()
-                    .flat_map(|name| sections.get_mut(name).map(|lines| lines.push((index + 1, line))))
-                    .for_each(drop);
+            } else if let Some(lines) = current.as_ref().and_then(|name| sections.get_mut(name))
+                && !line.starts_with("===")
+            {
+                lines.push((index + 1, line));
             }
         }
         Parser { sections: &sections, done: HashMap::new() }.schema(name, 0).map(|(schema, _)| schema)
