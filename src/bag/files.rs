@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -124,7 +125,7 @@ impl Files {
 
     fn finish(&mut self, mut part: Part) -> Result<()> {
         part.writer.finish().map_err(|cause| self.failure(cause))?;
-        part.writer.into_inner().finish().map_err(|cause| self.failure(cause.into()))?;
+        part.writer.into_inner().flush().map_err(|cause| self.failure(cause.into()))?;
         self.paths.push(self.path(self.paths.len()));
         Ok(())
     }

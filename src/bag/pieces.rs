@@ -24,14 +24,13 @@ impl Pieces {
         // A short file reserves nothing.
         Self { file: BufWriter::with_capacity(PIECE, file), at: 0, reserved: AHEAD }
     }
+}
 
-    /// Writes the rest, and gives back the space beyond the end.
-    pub fn finish(mut self) -> Result<()> {
-        self.file.flush()?;
+impl Drop for Pieces {
+    /// Gives back the space beyond the end. The file is whole even if that fails.
+    fn drop(&mut self) {
         let file = self.file.get_ref();
-        // The file is whole even if this fails.
-        let _ = file.set_len(file.metadata()?.len());
-        Ok(())
+        let _ = file.metadata().and_then(|found| file.set_len(found.len()));
     }
 }
 
@@ -71,11 +70,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_finished_file_keeps_no_space_beyond_its_end() {
+    fn a_closed_file_keeps_no_space_beyond_its_end() {
         let (file, len) = (tempfile::tempfile().unwrap(), AHEAD + 1000);
         let mut pieces = Pieces::new(file.try_clone().unwrap());
         pieces.write_all(&vec![1; len as usize]).unwrap();
-        pieces.finish().unwrap();
+        pieces.flush().unwrap();
+        drop(pieces);
         let found = file.metadata().unwrap();
         assert_eq!(found.len(), len);
         assert!(512 * found.blocks() < len + AHEAD / 2, "{} blocks", found.blocks());

@@ -3,7 +3,6 @@
 //! Points are taken a block at a time and a field at a time, so that each inner loop has one type and one stride.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use fearless_simd::{Level, dispatch};
 
@@ -87,21 +86,25 @@ fn read_all<const N: usize, V>(
 #[inline(always)]
 fn pick(extent: &Extent, [xs, ys, zs]: &Block, count: usize, picked: &mut [u16; BLOCK]) -> usize {
     /// The places of each byte's set bits.
-    static SET_BITS: LazyLock<[[u16; 8]; 256]> = LazyLock::new(|| {
-        std::array::from_fn(|byte| {
-            let mut set = (0..8).filter(|bit| byte >> bit & 1 == 1);
-            std::array::from_fn(|_| set.next().unwrap_or(0))
-        })
-    });
+    static SET_BITS: [[u16; 8]; 256] = {
+        let (mut all, mut index) = ([[0; 8]; 256], 0_usize);
+        while index < 256 * 8 {
+            let (byte, bit) = (index / 8, index % 8);
+            // A bit that is not set is overwritten by the next one that is.
+            all[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u16;
+            index += 1;
+        }
+        all
+    };
     /// Multiplying by it brings the lowest bits of eight bytes together in the highest one.
     const GATHERER: u64 = 0x0102_0408_1020_4080;
-    let (mut inside, mut kept, set_bits) = ([0_u8; BLOCK], 0, &*SET_BITS);
+    let (mut inside, mut kept) = ([0_u8; BLOCK], 0);
     for (((inside, &x), &y), &z) in inside[..count].iter_mut().zip(xs).zip(ys).zip(zs) {
         *inside = extent.contains([x, y, z]).into();
     }
     for (first, eight) in (0..).step_by(8).zip(inside.as_chunks().0) {
         let bits = u64::from_le_bytes(*eight).wrapping_mul(GATHERER) >> 56;
-        picked[kept..kept + 8].copy_from_slice(&set_bits[bits as usize].map(|bit| first + bit));
+        picked[kept..kept + 8].copy_from_slice(&SET_BITS[bits as usize].map(|bit| first + bit));
         kept += bits.count_ones() as usize;
     }
     kept
