@@ -8,7 +8,8 @@ seconds=${1:-90} targets=("${@:2}")
 export RUSTC_BOOTSTRAP=1
 # The dependencies keep the versions that the library is tested with.
 cp Cargo.lock fuzz/
-[ ${#targets[@]} -gt 0 ] || mapfile -t targets < <(cargo fuzz list)
+all=$(cargo fuzz list)
+[ ${#targets[@]} -gt 0 ] || mapfile -t targets <<<"$all"
 TMPDIR=$(mktemp --directory)
 export TMPDIR
 trap 'rm -rf "$TMPDIR"' EXIT
