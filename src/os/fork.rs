@@ -8,16 +8,19 @@ use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, OnceLock};
+use std::sync::{LazyLock, Mutex, MutexGuard, Once, OnceLock};
 
 use super::lock;
 use crate::error::{Error, Result};
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 static FDS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static INHERITED: Mutex<()> = Mutex::new(());
+
+type Held<T> = MutexGuard<'static, T>;
 
 thread_local! {
-    static FORKING: Cell<Option<MutexGuard<'static, BTreeSet<RawFd>>>> = const { Cell::new(None) };
+    static FORKING: Cell<Option<(Held<()>, NoFork)>> = const { Cell::new(None) };
 }
 
 #[inline]
@@ -28,14 +31,14 @@ fn epoch() -> u32 {
 
 fn watch_forks() {
     extern "C" fn before() {
-        FORKING.set(Some(lock(&FDS)));
+        FORKING.set(Some((lock(&INHERITED), NoFork(lock(&FDS)))));
     }
     extern "C" fn in_parent() {
         FORKING.take();
     }
     extern "C" fn in_child() {
         EPOCH.fetch_add(1, Ordering::Relaxed);
-        let Some(mut fds) = FORKING.take() else { return };
+        let Some((_inherited, NoFork(mut fds))) = FORKING.take() else { return };
         for &fd in fds.iter() {
             // SAFETY: a `PrivateFd` owns it, and neither uses nor closes it in the new epoch.
             unsafe { rustix::io::close(fd) };
@@ -49,6 +52,13 @@ fn watch_forks() {
     });
 }
 
+/// Uses a global that a forked child keeps. `fork` waits meanwhile, so the child finds it whole and unlocked.
+pub(crate) fn with_inherited<T, R>(global: &LazyLock<Mutex<T>>, work: impl FnOnce(&mut T) -> R) -> R {
+    watch_forks();
+    let _no_fork = lock(&INHERITED);
+    work(&mut lock(global))
+}
+
 /// A descriptor that is closed in a forked child, so that a child keeps no connection alive.
 #[derive(Debug)]
 pub(crate) struct PrivateFd {
@@ -57,7 +67,7 @@ pub(crate) struct PrivateFd {
 }
 
 /// Holds `fork` off while descriptors are made. Do not drop a [`PrivateFd`] meanwhile.
-pub(crate) struct NoFork(MutexGuard<'static, BTreeSet<RawFd>>);
+pub(crate) struct NoFork(Held<BTreeSet<RawFd>>);
 
 impl NoFork {
     pub fn begin() -> Self {

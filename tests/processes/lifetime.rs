@@ -1,9 +1,10 @@
 //! Peers that are killed, stopped, forked, or simply gone.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-use zerolane::{Error, Publisher, RawData, Subscriber};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use zerolane::{DType, Error, PointSchema, Publisher, RawData, Subscriber};
 
 use crate::harness::*;
 use crate::rig::*;
@@ -23,6 +24,7 @@ tests! {
     a_reader_that_is_stopped_when_the_publisher_starts_loses_nothing: [ALL],
     dead_publishers_do_not_pile_up_at_a_deaf_reader: [HOST],
     a_forked_child_neither_releases_nor_keeps_samples: [HOST],
+    a_fork_leaves_no_point_schema_locked: [HOST],
     closing_leaves_nothing_behind: [ALL],
 }
 
@@ -342,6 +344,34 @@ fn a_forked_child_neither_releases_nor_keeps_samples() {
     assert_eq!((stats.subscribers, stats.slots - stats.free_slots), (1, 1));
     reader.kill();
     all_slots_come_back(&camera);
+}
+
+fn a_fork_leaves_no_point_schema_locked() {
+    let schema = || PointSchema::xyz(DType::F32, &[]).unwrap();
+    let first = schema();
+    let done = AtomicBool::new(false);
+    let failed = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                schema();
+            }
+        });
+        // SAFETY: glibc's allocator and our library both work in the child of a threaded process.
+        let failed = (0..200).find(|_| match unsafe { libc::fork() } {
+            // SAFETY: neither call has a precondition. The alarm ends a child that hangs.
+            0 => unsafe {
+                libc::alarm(LONG.as_secs() as u32);
+                libc::_exit(i32::from(schema() != first))
+            },
+            child => {
+                let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
+                status.exit_status() != Some(0)
+            }
+        });
+        done.store(true, Ordering::Relaxed);
+        failed
+    });
+    assert_eq!(failed, None);
 }
 
 fn closing_leaves_nothing_behind() {

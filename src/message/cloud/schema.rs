@@ -1,12 +1,13 @@
 //! The fields of a point.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, invalid};
 use crate::message::DType;
+use crate::os::fork::with_inherited;
 
 /// The most bytes that a schema's encoding has: about 140 fields with names of 8 letters.
 pub(super) const MAX_ENCODED: usize = 1880;
@@ -93,7 +94,10 @@ impl PointSchema {
     }
 
     pub(super) fn decode(encoded: &[u8]) -> Result<Self> {
-        let mut store = STORE.lock().unwrap_or_else(PoisonError::into_inner);
+        with_inherited(&STORE, |store| Self::find_or_store(store, encoded))
+    }
+
+    fn find_or_store(store: &mut Store, encoded: &[u8]) -> Result<Self> {
         if let Some(known) = store.schemas.get(encoded) {
             return Ok(*known);
         }
@@ -153,11 +157,7 @@ impl PointSchema {
     /// The schema with that [`id`](Self::id).
     #[doc(hidden)]
     pub fn from_id(id: u32) -> Result<Self> {
-        let store = STORE.lock().unwrap_or_else(PoisonError::into_inner);
-        store
-            .by_id
-            .get((id as usize).wrapping_sub(1))
-            .copied()
+        with_inherited(&STORE, |store| store.by_id.get((id as usize).wrapping_sub(1)).copied())
             .ok_or_else(|| invalid!("there is no point schema {id}"))
     }
 
