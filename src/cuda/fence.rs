@@ -97,8 +97,8 @@ struct Pending {
 pub(super) struct Fences {
     state: Mutex<State>,
     wake: Condvar,
-    /// Finished fences, on their way to being ended outside the lock.
-    finished: Mutex<Vec<Pending>>,
+    /// Empty lists, in which finished fences leave the lock to be ended. Threads that reap at once take one each.
+    spare_lists: Mutex<Vec<Vec<Pending>>>,
 }
 
 #[derive(Default)]
@@ -247,7 +247,7 @@ impl Gpu {
     /// Returns how many fences have ended.
     fn reap(&self, check_for_fault: bool) -> usize {
         // Taken out, since ending a fence can run destructors that come back here.
-        let mut finished = std::mem::take(&mut *lock(&self.fences.finished));
+        let mut finished = lock(&self.fences.spare_lists).pop().unwrap_or_default();
         {
             let State { lanes, pending, .. } = &mut *lock(&self.fences.state);
             let faulted = check_for_fault && !pending.is_empty() && lanes.has_faulted(self);
@@ -270,7 +270,7 @@ impl Gpu {
         }
         let count = finished.len();
         finished.drain(..).for_each(|fence| fence.signal.end());
-        *lock(&self.fences.finished) = finished;
+        lock(&self.fences.spare_lists).push(finished);
         count
     }
 
